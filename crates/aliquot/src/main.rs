@@ -1,0 +1,3 @@
+//! GPU sharing for Kubernetes.
+
+fn main() {}

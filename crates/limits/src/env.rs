@@ -1,0 +1,18 @@
+//! The environment variables that set the limits where there is no grant.
+
+/// Memory for each card. `_<i>` after the name sets it for the process's card `i` alone.
+pub const MEMORY_LIMIT: &str = "CUDA_DEVICE_MEMORY_LIMIT";
+/// Share of each card's time, in percent. Takes `_<i>` as [`MEMORY_LIMIT`] does.
+pub const SHARE_LIMIT: &str = "CUDA_DEVICE_SM_LIMIT";
+/// Path of the ledger. Processes with one path share one limit.
+pub const LEDGER: &str = "CUDA_DEVICE_MEMORY_SHARED_CACHE";
+/// A [`Policy`](crate::Policy).
+pub const POLICY: &str = "GPU_CORE_UTILIZATION_POLICY";
+/// A [`Priority`](crate::Priority).
+pub const PRIORITY: &str = "CUDA_TASK_PRIORITY";
+/// A [`Mode`](crate::Mode).
+pub const MODE: &str = "ALIQUOT_MODE";
+/// The folder in which the tenants of a card find each other.
+pub const CARDS_DIR: &str = "ALIQUOT_CARDS_DIR";
+/// How much the library prints, from 0 to 4.
+pub const LOG_LEVEL: &str = "LIBCUDA_LOG_LEVEL";

@@ -1,0 +1,22 @@
+//! Where Aliquot's files appear inside a GPU container.
+
+/// Holds everything below. A pod may mount nothing of its own at or under it.
+pub const ROOT: &str = "/aliquot";
+/// The preload library, mounted read-only by the device plugin.
+pub const LIBRARY: &str = "/aliquot/libaliquot.so";
+/// Names [`LIBRARY`] to the loader, for processes that have lost `LD_PRELOAD`.
+pub const LOADER_PRELOAD: &str = "/etc/ld.so.preload";
+/// The downward-API volume that the webhook adds.
+pub const GRANT_DIR: &str = "/aliquot/grant";
+/// The name of the grant within [`GRANT_DIR`].
+pub const GRANT_NAME: &str = "grant";
+/// The container's grant.
+pub const GRANT: &str = "/aliquot/grant/grant";
+/// A folder of the container's own, mounted by the device plugin.
+pub const LEDGER_DIR: &str = "/aliquot/ledger";
+/// The name of the ledger within [`LEDGER_DIR`].
+pub const LEDGER_NAME: &str = "ledger";
+/// The container's ledger, made by its first GPU process.
+pub const LEDGER: &str = "/aliquot/ledger/ledger";
+/// One folder for the whole node, in which the tenants of each card find each other.
+pub const CARDS_DIR: &str = "/aliquot/cards";

@@ -1,0 +1,1 @@
+//! Requests, grants and card inventories.

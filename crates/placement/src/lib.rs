@@ -1,0 +1,1 @@
+//! Chooses nodes and cards for a request.
