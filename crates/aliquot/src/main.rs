@@ -1,3 +1,48 @@
-//! GPU sharing for Kubernetes.
+//! GPU sharing for Kubernetes: the three services, and the tools around them.
 
-fn main() {}
+use std::num::NonZero;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// Each worker thread costs memory, and GPU nodes have hundreds of cores.
+const MOST_WORKERS: usize = 4;
+
+#[derive(Parser)]
+#[command(name = "aliquot", version, about = "GPU sharing for Kubernetes")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Serve a node's cards to kubelet, and watch how they are used
+    Node(aliquot_node::Options),
+}
+
+fn main() -> ExitCode {
+    match dispatch(Cli::parse().command) {
+        Ok(code) => code,
+        Err(error) => {
+            eprintln!("aliquot: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
+    match command {
+        Command::Node(options) => block_on(aliquot_node::run(options))?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    let workers = std::thread::available_parallelism().map_or(1, NonZero::get).min(MOST_WORKERS);
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build()?;
+    let outcome = runtime.block_on(work);
+    // A call that is stuck in the driver must not keep the process alive.
+    runtime.shutdown_background();
+    outcome
+}

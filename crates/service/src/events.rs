@@ -1,0 +1,166 @@
+//! Kubernetes events, posted in the background.
+//!
+//! kube's own recorder folds events that have one reason and keeps the first message. Here the message
+//! is the point, so only exact repeats are dropped.
+
+use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
+use std::time::{Duration, Instant};
+
+use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
+use k8s_openapi::jiff::Timestamp;
+use kube::api::{Api, PostParams};
+use tokio::sync::mpsc;
+use tracing::{debug, warn};
+
+const QUEUE_LENGTH: usize = 4096;
+const REPEAT_AFTER: Duration = Duration::from_secs(300);
+const POST_LIMIT: Duration = Duration::from_secs(10);
+const MESSAGE_BYTES: usize = 1024;
+
+/// Posts events without making the caller wait. Events are best effort: a full queue drops them.
+#[derive(Clone)]
+pub struct Events(mpsc::Sender<Notice>);
+
+struct Notice {
+    about: ObjectReference,
+    kind: &'static str,
+    reason: &'static str,
+    message: String,
+}
+
+impl Events {
+    /// A handle whose events go nowhere, for work that has no cluster.
+    pub fn discard() -> Self {
+        Self(mpsc::channel(1).0)
+    }
+
+    /// `about` comes from `kube::Resource::object_ref`.
+    pub fn normal(&self, about: ObjectReference, reason: &'static str, message: impl Into<String>) {
+        self.send(Notice { about, kind: "Normal", reason, message: message.into() });
+    }
+
+    pub fn warning(&self, about: ObjectReference, reason: &'static str, message: impl Into<String>) {
+        self.send(Notice { about, kind: "Warning", reason, message: message.into() });
+    }
+
+    fn send(&self, notice: Notice) {
+        let reason = notice.reason;
+        if self.0.try_send(notice).is_err() {
+            debug!(reason, "dropped an event");
+        }
+    }
+
+    pub(crate) fn new(
+        client: kube::Client,
+        component: &'static str,
+    ) -> (Self, impl Future<Output = anyhow::Result<()>>) {
+        let (sender, mut queue) = mpsc::channel::<Notice>(QUEUE_LENGTH);
+        let poster = async move {
+            let mut recent = Recent::default();
+            while let Some(notice) = queue.recv().await {
+                let key = recent.key(&notice);
+                if recent.holds(key, Instant::now()) {
+                    continue;
+                }
+                let reason = notice.reason;
+                match post(&client, notice.into_event(component)).await {
+                    Ok(()) => recent.insert(key, Instant::now()),
+                    Err(error) => warn!(reason, error = %error, "cannot post an event"),
+                }
+            }
+            // Having nobody left to post for is no reason to stop the service.
+            std::future::pending().await
+        };
+        (Self(sender), poster)
+    }
+}
+
+async fn post(client: &kube::Client, event: Event) -> anyhow::Result<()> {
+    // Events about nodes live in the default namespace.
+    let api =
+        Api::namespaced(client.clone(), event.involved_object.namespace.as_deref().unwrap_or("default"));
+    tokio::time::timeout(POST_LIMIT, api.create(&PostParams::default(), &event)).await??;
+    Ok(())
+}
+
+impl Notice {
+    fn into_event(mut self, component: &str) -> Event {
+        let now = Timestamp::now();
+        let object = self.about.name.as_deref().unwrap_or(component);
+        let stem = clip(object, 200).trim_end_matches(['-', '.']);
+        let name = format!("{stem}.{:x}", now.as_nanosecond());
+        self.message.truncate(clip(&self.message, MESSAGE_BYTES).len());
+        Event {
+            metadata: ObjectMeta { name: Some(name), ..ObjectMeta::default() },
+            involved_object: self.about,
+            type_: Some(self.kind.into()),
+            reason: Some(self.reason.into()),
+            message: Some(self.message),
+            source: Some(EventSource { component: Some(component.into()), host: None }),
+            reporting_component: Some(component.into()),
+            count: Some(1),
+            first_timestamp: Some(Time(now)),
+            last_timestamp: Some(Time(now)),
+            ..Event::default()
+        }
+    }
+}
+
+fn clip(text: &str, bytes: usize) -> &str {
+    (0..=bytes).rev().find_map(|end| text.get(..end.min(text.len()))).unwrap_or_default()
+}
+
+/// The events of the last few minutes.
+#[derive(Default)]
+struct Recent {
+    hasher: RandomState,
+    posted: HashMap<u64, Instant>,
+}
+
+impl Recent {
+    fn key(&self, notice: &Notice) -> u64 {
+        let about = &notice.about;
+        self.hasher.hash_one((&about.uid, &about.namespace, &about.name, notice.reason, &notice.message))
+    }
+
+    fn holds(&self, key: u64, now: Instant) -> bool {
+        self.posted.get(&key).is_some_and(|&posted| now < posted + REPEAT_AFTER)
+    }
+
+    fn insert(&mut self, key: u64, now: Instant) {
+        if self.posted.len() == self.posted.capacity() {
+            self.posted.retain(|_, &mut posted| now < posted + REPEAT_AFTER);
+        }
+        self.posted.insert(key, now);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn notice(name: &str, message: &str) -> Notice {
+        let about = ObjectReference { name: Some(name.into()), ..ObjectReference::default() };
+        Notice { about, kind: "Normal", reason: "Tested", message: message.into() }
+    }
+
+    #[test]
+    fn only_an_exact_repeat_is_held_back_and_not_for_ever() {
+        let (mut recent, now) = (Recent::default(), Instant::now());
+        let key = recent.key(&notice("a", "one"));
+        recent.insert(key, now);
+        assert!(recent.holds(key, now));
+        assert!(!recent.holds(recent.key(&notice("a", "two")), now));
+        assert!(!recent.holds(key, now + REPEAT_AFTER));
+    }
+
+    #[test]
+    fn long_names_and_messages_are_cut_to_what_the_api_takes() {
+        let event = notice(&"a-".repeat(126), &"€".repeat(1000)).into_event("test");
+        let name = event.metadata.name.unwrap();
+        assert!(name.len() <= 253 && !name.contains("-."), "{name}");
+        assert_eq!(event.message.unwrap().len(), 1023);
+    }
+}

@@ -1,0 +1,37 @@
+//! What the node agent, the scheduler and the webhook share.
+//!
+//! A [`Service`] owns every task of its process. It ends when one of them ends or a signal arrives, so
+//! no task can die unnoticed. Set it up, then call [`Service::run`]:
+//!
+//! 1. [`Service::start`] sets up the logs and takes the status port.
+//! 2. [`Service::registry`], [`Service::readiness`] and [`Service::events`] hand out what tasks report to.
+//! 3. [`Service::spawn`] and [`Service::spawn_draining`] start the tasks.
+
+mod events;
+mod logs;
+mod service;
+mod shutdown;
+mod status;
+
+use std::net::SocketAddr;
+
+pub use events::Events;
+pub use logs::LogFormat;
+pub use service::Service;
+pub use shutdown::Shutdown;
+pub use status::Readiness;
+
+/// The flags that every service has.
+#[derive(Clone, Debug, clap::Args)]
+#[command(next_help_heading = "Service")]
+pub struct ServiceOptions {
+    /// Where /healthz, /readyz and /metrics are served
+    #[arg(long, value_name = "ADDRESS", default_value = "0.0.0.0:9394")]
+    pub status_address: SocketAddr,
+    /// How log lines are written
+    #[arg(long, value_name = "FORMAT", value_enum, default_value_t)]
+    pub log_format: LogFormat,
+    /// error, warn, info, debug or trace, or a filter such as info,kube=debug
+    #[arg(long, value_name = "LEVEL", default_value = "info")]
+    pub log_level: String,
+}
