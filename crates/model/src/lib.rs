@@ -1,1 +1,19 @@
-//! Requests, grants and card inventories.
+//! What pods ask for, what nodes offer, and how both are written on API objects.
+//!
+//! A [`PodRequest`] is what a pod's containers ask for. An [`Inventory`] is a node's cards. A
+//! [`Grant`] is what one container got; it lives only in the pod's [annotations](grants).
+
+pub mod grants;
+mod inventory;
+pub mod keys;
+mod request;
+mod selection;
+
+pub use aliquot_limits::{CardGrant, CardUuid, Grant, MAX_CARDS, Mode, Policy, Priority};
+pub use inventory::{Card, Inventory, InventoryError, NvLink, cordoned_cards};
+pub use keys::ResourceNames;
+pub use request::{CardPolicy, ContainerKind, ContainerRequest, Memory, Packing, PodRequest};
+pub use selection::{CardSelection, ModelPattern};
+
+/// An object's annotations or labels.
+pub type Annotations = std::collections::BTreeMap<String, String>;

@@ -1,0 +1,147 @@
+//! A node's cards, as the node agent publishes them in the [`INVENTORY`](keys::INVENTORY) annotation.
+//!
+//! Readers skip fields that they do not know, so a field can be added without a new version.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Annotations, CardUuid, keys};
+
+const VERSION: u32 = 1;
+/// Four times what the largest servers hold.
+const MAX_NODE_CARDS: usize = 64;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Inventory {
+    pub cards: Vec<Card>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Card {
+    #[serde(with = "uuid_text")]
+    pub uuid: CardUuid,
+    /// The driver's index, for people to read. It can change at a reboot.
+    pub index: u32,
+    /// The driver's name for the model, such as `NVIDIA H100 80GB HBM3`.
+    pub model: String,
+    /// What pods may book in all: the card's memory, less any that the operator reserves.
+    #[serde(rename = "memoryMiB")]
+    pub memory_mib: u32,
+    /// The part of `memory_mib` that processes outside Kubernetes hold.
+    #[serde(rename = "outsideMiB", default)]
+    pub outside_mib: u32,
+    /// How many containers may share the card.
+    pub slots: u32,
+    pub healthy: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub numa_node: Option<u32>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub nvlinks: Vec<NvLink>,
+}
+
+/// The NVLinks from one card to another of the same node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NvLink {
+    /// The other card's [`Card::index`].
+    pub peer: u32,
+    pub links: u32,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum InventoryError {
+    #[error("the card inventory is malformed: {0}")]
+    Malformed(#[from] serde_json::Error),
+    #[error("the card inventory has version {0}, and this release reads version {VERSION}")]
+    UnknownVersion(u32),
+    #[error("the card inventory lists {0} twice")]
+    RepeatedCard(CardUuid),
+    #[error("the card inventory lists {0} cards, and the most is {MAX_NODE_CARDS}")]
+    TooManyCards(usize),
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stored<Cards> {
+    version: u32,
+    cards: Cards,
+}
+
+impl Card {
+    /// The memory that pods may book now.
+    pub fn offered_mib(&self) -> u32 {
+        self.memory_mib.saturating_sub(self.outside_mib)
+    }
+
+    /// The number of NVLinks to the card with this index.
+    pub fn links_to(&self, peer: u32) -> u32 {
+        self.nvlinks.iter().find(|link| link.peer == peer).map_or(0, |link| link.links)
+    }
+}
+
+impl Inventory {
+    /// Reads a node's annotations. A node that the agent has not reached has none.
+    pub fn of_node(annotations: &Annotations) -> Option<Result<Self, InventoryError>> {
+        annotations.get(keys::INVENTORY).map(|text| text.parse())
+    }
+}
+
+impl FromStr for Inventory {
+    type Err = InventoryError;
+
+    fn from_str(text: &str) -> Result<Self, InventoryError> {
+        #[derive(Deserialize)]
+        struct Header {
+            version: u32,
+        }
+        let Header { version } = serde_json::from_str(text)?;
+        if version != VERSION {
+            return Err(InventoryError::UnknownVersion(version));
+        }
+        let Stored::<Vec<Card>> { cards, .. } = serde_json::from_str(text)?;
+        if cards.len() > MAX_NODE_CARDS {
+            return Err(InventoryError::TooManyCards(cards.len()));
+        }
+        for (at, card) in cards.iter().enumerate() {
+            if cards[..at].iter().any(|earlier| earlier.uuid == card.uuid) {
+                return Err(InventoryError::RepeatedCard(card.uuid));
+            }
+        }
+        Ok(Self { cards })
+    }
+}
+
+impl fmt::Display for Inventory {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let stored = Stored { version: VERSION, cards: &self.cards };
+        f.write_str(&serde_json::to_string(&stored).map_err(|_| fmt::Error)?)
+    }
+}
+
+/// The cards that a node's annotations close to new pods, and the entries that are not UUIDs.
+pub fn cordoned_cards(annotations: &Annotations) -> (Vec<CardUuid>, Vec<&str>) {
+    let (mut cards, mut unreadable) = (Vec::new(), Vec::new());
+    let lists = keys::CORDON.iter().filter_map(|key| annotations.get(*key));
+    for entry in lists.flat_map(|list| list.split(',')).map(str::trim).filter(|entry| !entry.is_empty()) {
+        match entry.parse() {
+            Ok(uuid) => cards.push(uuid),
+            Err(_) => unreadable.push(entry),
+        }
+    }
+    (cards, unreadable)
+}
+
+mod uuid_text {
+    use serde::{Deserialize, Deserializer, Serializer, de::Error};
+
+    use crate::CardUuid;
+
+    pub fn serialize<S: Serializer>(uuid: &CardUuid, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(uuid)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<CardUuid, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(D::Error::custom)
+    }
+}
