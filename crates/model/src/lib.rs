@@ -3,13 +3,23 @@
 //! A [`PodRequest`] is what a pod's containers ask for. An [`Inventory`] is a node's cards. A
 //! [`Grant`] is what one container got; it lives only in the pod's [annotations](grants).
 
+mod amount;
+mod error;
 pub mod grants;
 mod inventory;
 pub mod keys;
+mod parse;
+mod quantity;
 mod request;
 mod selection;
+mod view;
 
 pub use aliquot_limits::{CardGrant, CardUuid, Grant, MAX_CARDS, Mode, Policy, Priority};
+pub use amount::{AmountError, parse_percent};
+pub use error::RequestError;
+pub use parse::ParsedRequest;
+pub use quantity::quantity_millis;
+pub use view::{ContainerView, PodView};
 pub use inventory::{Card, Inventory, InventoryError, NvLink, cordoned_cards};
 pub use keys::ResourceNames;
 pub use request::{CardPolicy, ContainerKind, ContainerRequest, Memory, Packing, PodRequest};
