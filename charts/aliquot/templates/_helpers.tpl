@@ -115,3 +115,8 @@ readinessProbe:
   periodSeconds: 3
   timeoutSeconds: 3
 {{- end }}
+
+{{/* The value of --resource-names. Takes the root. */}}
+{{- define "aliquot.resourceNames" -}}
+{{- range $at, $role := keys .Values.resourceNames | sortAlpha }}{{ if $at }},{{ end }}{{ $role }}={{ get $.Values.resourceNames $role }}{{ end -}}
+{{- end }}

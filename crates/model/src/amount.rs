@@ -56,7 +56,8 @@ impl FromStr for Memory {
     fn from_str(text: &str) -> Result<Self, AmountError> {
         let text = text.trim();
         if text.ends_with('%') {
-            return parse_percent(text).map(|percent| if percent == 0 { Self::Mib(0) } else { Self::Percent(percent) });
+            return parse_percent(text)
+                .map(|percent| if percent == 0 { Self::Mib(0) } else { Self::Percent(percent) });
         }
         let (number, unit) = split_number(text);
         match unit.trim_start() {

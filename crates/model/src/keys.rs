@@ -58,7 +58,7 @@ impl Default for ResourceNames {
     }
 }
 
-/// Reads the `--resource-names` flag, such as `cards=example.com/gpu,memory=example.com/gpumem`.
+/// Reads the `--resource-names` flag, such as `gpu=example.com/gpu,memory=example.com/gpumem`.
 /// A name that is left out keeps its default.
 impl FromStr for ResourceNames {
     type Err = String;
@@ -68,12 +68,12 @@ impl FromStr for ResourceNames {
         for pair in text.split(',').map(str::trim).filter(|pair| !pair.is_empty()) {
             let (role, name) = pair.split_once('=').ok_or_else(|| format!("{pair:?} is not ROLE=NAME"))?;
             let slot = match role {
-                "cards" => &mut names.cards,
+                "gpu" => &mut names.cards,
                 "memory" => &mut names.memory,
-                "memoryPercent" => &mut names.memory_percent,
-                "share" => &mut names.share,
+                "memoryPercentage" => &mut names.memory_percent,
+                "cores" => &mut names.share,
                 "priority" => &mut names.priority,
-                _ => return Err(format!("{role:?} is not cards, memory, memoryPercent, share or priority")),
+                _ => return Err(format!("{role:?} is not gpu, memory, memoryPercentage, cores or priority")),
             };
             if !name.split_once('/').is_some_and(|(domain, rest)| !domain.is_empty() && !rest.is_empty()) {
                 return Err(format!("{name:?} is not a resource name such as example.com/gpu"));

@@ -17,13 +17,13 @@ mod view;
 pub use aliquot_limits::{CardGrant, CardUuid, Grant, MAX_CARDS, Mode, Policy, Priority};
 pub use amount::{AmountError, parse_percent};
 pub use error::RequestError;
-pub use parse::ParsedRequest;
-pub use quantity::quantity_millis;
-pub use view::{ContainerView, PodView};
 pub use inventory::{Card, Inventory, InventoryError, NvLink, cordoned_cards};
 pub use keys::ResourceNames;
+pub use parse::ParsedRequest;
+pub use quantity::quantity_millis;
 pub use request::{CardPolicy, ContainerKind, ContainerRequest, Memory, Packing, PodRequest};
 pub use selection::{CardSelection, ModelPattern};
+pub use view::{ContainerView, PodView};
 
 /// An object's annotations or labels.
 pub type Annotations = std::collections::BTreeMap<String, String>;

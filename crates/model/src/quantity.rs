@@ -11,7 +11,8 @@ pub fn quantity_millis(text: &str) -> Option<u128> {
     // Kubernetes keeps nine decimal places.
     let fraction = &fraction[..fraction.len().min(9)];
     let digits = whole.bytes().chain(fraction.bytes());
-    let digits = digits.fold(0u128, |sum, digit| sum.saturating_mul(10).saturating_add((digit - b'0').into()));
+    let digits =
+        digits.fold(0u128, |sum, digit| sum.saturating_mul(10).saturating_add((digit - b'0').into()));
     let (twos, tens) = scale(suffix)?;
     let value = digits.saturating_mul(1 << twos);
     let tens = i32::from(tens) + 3 - fraction.len() as i32;

@@ -33,10 +33,11 @@ mod api {
     impl<'a> From<&'a Pod> for PodView<'a> {
         fn from(pod: &'a Pod) -> Self {
             static NONE: Annotations = Annotations::new();
-            let init = pod.spec.iter().flat_map(|spec| spec.init_containers.iter().flatten()).map(|container| {
-                let keeps_running = container.restart_policy.as_deref() == Some("Always");
-                view(container, if keeps_running { ContainerKind::Sidecar } else { ContainerKind::Init })
-            });
+            let init =
+                pod.spec.iter().flat_map(|spec| spec.init_containers.iter().flatten()).map(|container| {
+                    let keeps_running = container.restart_policy.as_deref() == Some("Always");
+                    view(container, if keeps_running { ContainerKind::Sidecar } else { ContainerKind::Init })
+                });
             let apps = pod.spec.iter().flat_map(|spec| &spec.containers);
             Self {
                 annotations: pod.metadata.annotations.as_ref().unwrap_or(&NONE),
@@ -54,7 +55,8 @@ mod api {
             limits: pairs(resources.and_then(|resources| resources.limits.as_ref())),
             requests: pairs(resources.and_then(|resources| resources.requests.as_ref())),
             env: env.filter_map(|var| Some((var.name.as_str(), var.value.as_deref()?))).collect(),
-            privileged: container.security_context.as_ref().and_then(|context| context.privileged) == Some(true),
+            privileged: container.security_context.as_ref().and_then(|context| context.privileged)
+                == Some(true),
         }
     }
 

@@ -12,7 +12,10 @@ use crate::{
 const MAX_ENTRIES: usize = 1024;
 const MAX_ENTRY_BYTES: usize = 128;
 
-pub(super) fn parse(annotations: &Annotations, containers: Vec<ContainerRequest>) -> Result<PodRequest, RequestError> {
+pub(super) fn parse(
+    annotations: &Annotations,
+    containers: Vec<ContainerRequest>,
+) -> Result<PodRequest, RequestError> {
     read(annotations, keys::VGPU_MODE, |mode| match mode {
         "hami-core" => Ok(()),
         "mig" | "mps" => Err("MIG and MPS are not supported; remove the annotation, or write hami-core"),
@@ -44,10 +47,15 @@ pub(super) fn compute_policy(
     let annotated = read(annotations, keys::COMPUTE_POLICY, |word| word.parse().map_err(|_| NOT_A_POLICY))?;
     let variable = container.env.iter().rfind(|(name, _)| *name == env::POLICY);
     let Some((_, text)) = variable.filter(|(_, text)| !text.is_empty()) else { return Ok(annotated) };
-    let refuse = |problem: &str| RequestError::container(container.name, format_args!("env {}", env::POLICY), text, problem);
+    let refuse = |problem: &str| {
+        RequestError::container(container.name, format_args!("env {}", env::POLICY), text, problem)
+    };
     let policy = text.parse().map_err(|_| refuse(NOT_A_POLICY))?;
     if annotated.is_some_and(|annotated| annotated != policy) {
-        return Err(refuse(&format!("the annotation {} differs; remove one of the two", keys::COMPUTE_POLICY)));
+        return Err(refuse(&format!(
+            "the annotation {} differs; remove one of the two",
+            keys::COMPUTE_POLICY
+        )));
     }
     Ok(Some(policy))
 }
@@ -57,15 +65,22 @@ pub(super) fn entries<'a>(key: &str, list: &'a str) -> Result<Vec<&'a str>, Requ
     let entries = list.split(',').map(str::trim).filter(|entry| !entry.is_empty());
     let entries: Vec<_> = entries.take(MAX_ENTRIES + 1).collect();
     if entries.len() > MAX_ENTRIES || entries.iter().any(|entry| entry.len() > MAX_ENTRY_BYTES) {
-        let problem = format!("too long; list at most {MAX_ENTRIES} entries of {MAX_ENTRY_BYTES} bytes, with commas");
+        let problem =
+            format!("too long; list at most {MAX_ENTRIES} entries of {MAX_ENTRY_BYTES} bytes, with commas");
         return Err(RequestError::annotation(key, list, problem));
     }
     Ok(entries)
 }
 
-fn selection(annotations: &Annotations, containers: &[ContainerRequest]) -> Result<CardSelection, RequestError> {
-    let model = |entry: &str| ModelPattern::new(entry).ok_or("not a model; write words of its name, such as A100");
-    let uuid = |entry: &str| entry.parse::<CardUuid>().map_err(|_| "not a card's UUID; copy it from `nvidia-smi -L`");
+fn selection(
+    annotations: &Annotations,
+    containers: &[ContainerRequest],
+) -> Result<CardSelection, RequestError> {
+    let model =
+        |entry: &str| ModelPattern::new(entry).ok_or("not a model; write words of its name, such as A100");
+    let uuid = |entry: &str| {
+        entry.parse::<CardUuid>().map_err(|_| "not a card's UUID; copy it from `nvidia-smi -L`")
+    };
     let selection = CardSelection {
         use_models: list(annotations, keys::USE_MODELS, model)?,
         avoid_models: list(annotations, keys::AVOID_MODELS, model)?,
@@ -75,7 +90,8 @@ fn selection(annotations: &Annotations, containers: &[ContainerRequest]) -> Resu
     let allowed = selection.use_uuids.iter().filter(|&&uuid| selection.allows_uuid(uuid)).count();
     let needed = containers.iter().map(|container| container.cards as usize).max().unwrap_or(0);
     if !selection.use_uuids.is_empty() && allowed < needed {
-        let problem = format!("it allows {allowed} of the {needed} distinct cards that a container needs; list more");
+        let problem =
+            format!("it allows {allowed} of the {needed} distinct cards that a container needs; list more");
         return Err(RequestError::annotation(keys::USE_UUIDS, &annotations[keys::USE_UUIDS], problem));
     }
     Ok(selection)
@@ -87,7 +103,8 @@ fn list<T: Ord>(
     parse: impl Fn(&str) -> Result<T, &'static str>,
 ) -> Result<Vec<T>, RequestError> {
     let entries = entries(key, annotations.get(key).map_or("", String::as_str))?.into_iter();
-    let parsed = entries.map(|entry| parse(entry).map_err(|problem| RequestError::annotation(key, entry, problem)));
+    let parsed =
+        entries.map(|entry| parse(entry).map_err(|problem| RequestError::annotation(key, entry, problem)));
     let mut parsed = parsed.collect::<Result<Vec<_>, _>>()?;
     parsed.sort();
     parsed.dedup();
@@ -126,7 +143,9 @@ fn read<T>(
     parse: impl Fn(&str) -> Result<T, &'static str>,
 ) -> Result<Option<T>, RequestError> {
     let Some(text) = annotations.get(key).filter(|text| !text.trim().is_empty()) else { return Ok(None) };
-    parse(&text.trim().to_ascii_lowercase()).map(Some).map_err(|problem| RequestError::annotation(key, text, problem))
+    parse(&text.trim().to_ascii_lowercase())
+        .map(Some)
+        .map_err(|problem| RequestError::annotation(key, text, problem))
 }
 
 fn either_spelling<T: PartialEq>(

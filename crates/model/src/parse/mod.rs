@@ -34,7 +34,11 @@ impl PodRequest {
     }
 }
 
-fn parse(pod: &PodView, names: &ResourceNames, conflict: Conflict) -> Result<Option<ParsedRequest>, RequestError> {
+fn parse(
+    pod: &PodView,
+    names: &ResourceNames,
+    conflict: Conflict,
+) -> Result<Option<ParsedRequest>, RequestError> {
     let annotated = annotated_containers(pod, names)?;
     let (mut containers, mut warnings) = (Vec::new(), Vec::new());
     for container in &pod.containers {

@@ -23,13 +23,18 @@ impl Written<'_> {
         let Some(text) = self.annotations.and_then(|annotations| annotations.get(name)) else {
             return Ok(resource.map(|(amount, _)| amount));
         };
-        let annotated = T::from_annotation(text).map_err(|error| RequestError::annotation(name, text, error))?;
+        let annotated =
+            T::from_annotation(text).map_err(|error| RequestError::annotation(name, text, error))?;
         match resource {
             // `4G` is a power of 1000 in a resource and of 1024 in an annotation. Written in both, it agrees.
-            Some((amount, _)) if amount == annotated || T::from_resource(text) == Ok(amount) => Ok(Some(amount)),
+            Some((amount, _)) if amount == annotated || T::from_resource(text) == Ok(amount) => {
+                Ok(Some(amount))
+            }
             Some((_, quantity)) if self.conflict == Conflict::Refuse => {
                 let container = self.container.name;
-                let problem = format!("container {container:?} asks for {quantity} as a resource; remove one of the two");
+                let problem = format!(
+                    "container {container:?} asks for {quantity} as a resource; remove one of the two"
+                );
                 Err(RequestError::annotation(name, text, problem))
             }
             _ => Ok(Some(annotated)),
@@ -38,7 +43,12 @@ impl Written<'_> {
 
     fn resource<T: Amount>(&self, name: &str) -> Result<Option<(T, &str)>, RequestError> {
         let refuse = |list: &str, text: &str, problem: &dyn std::fmt::Display| {
-            RequestError::container(self.container.name, format_args!("resources.{list}[{name}]"), text, problem)
+            RequestError::container(
+                self.container.name,
+                format_args!("resources.{list}[{name}]"),
+                text,
+                problem,
+            )
         };
         let mut found: Option<(T, &str)> = None;
         for (list, entries) in [("limits", &self.container.limits), ("requests", &self.container.requests)] {
@@ -46,7 +56,11 @@ impl Written<'_> {
             let amount = T::from_resource(text).map_err(|error| refuse(list, text, &error))?;
             match found {
                 Some((limit, limit_text)) if limit != amount => {
-                    return Err(refuse(list, text, &format_args!("the limit is {limit_text}; make the two equal")));
+                    return Err(refuse(
+                        list,
+                        text,
+                        &format_args!("the limit is {limit_text}; make the two equal"),
+                    ));
                 }
                 Some(_) => {}
                 None => found = Some((amount, text)),
