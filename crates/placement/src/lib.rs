@@ -1,1 +1,26 @@
-//! Chooses nodes and cards for a request.
+//! Chooses nodes and cards for a request. Everything here is pure, and drives both the extender and
+//! the simulator.
+//!
+//! A [`Node`] is a list of cards, each with the [`Load`] that is booked on it, and the [`Host`] CPU and
+//! memory beside them. A [`Demand`] is what one pod needs. [`place`] finds the cards that a demand would
+//! take on one node, and their [`Cost`] under a [`Scorer`]; the node with the lowest cost is the best.
+//! When there is no [`Placement`], [`Misfit`] says why, and [`victims`] says who would have to leave.
+
+mod demand;
+mod load;
+mod misfit;
+mod node;
+mod preempt;
+mod score;
+mod search;
+
+pub use demand::{Allowance, Demand};
+pub use load::{CardSet, Host, Load};
+pub use misfit::Misfit;
+pub use node::{BookedCard, Node};
+pub use preempt::{Harm, Preemption, Tenant, victims};
+pub use score::{Binpack, Cost, Scorer, Spread};
+pub use search::{Placement, fits, place};
+
+#[cfg(test)]
+mod tests;

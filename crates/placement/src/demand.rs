@@ -1,0 +1,93 @@
+use aliquot_model::{Card, ContainerKind, ContainerRequest, Memory, PodRequest};
+
+use crate::{BookedCard, CardSet, Host, Load, Node};
+
+/// What one pod needs of a node.
+#[derive(Clone, Copy, Debug)]
+pub struct Demand<'a> {
+    pub request: &'a PodRequest,
+    /// Scorers weigh this. Whether it fits is the caller's question, as it is kube-scheduler's.
+    pub host: Host,
+    pub allowance: Allowance,
+}
+
+/// What the pod's quotas leave, summed over cards. `None` is no limit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Allowance {
+    pub memory_mib: Option<u64>,
+    pub share: Option<u64>,
+}
+
+impl Allowance {
+    pub fn covers(self, loads: impl IntoIterator<Item = Load>) -> bool {
+        let (memory_mib, share) = totals(loads);
+        self.memory_mib.is_none_or(|left| memory_mib <= left) && self.share.is_none_or(|left| share <= left)
+    }
+}
+
+pub(crate) fn totals(loads: impl IntoIterator<Item = Load>) -> (u64, u64) {
+    let add = |(mib, share), load: Load| (mib + u64::from(load.memory_mib), share + u64::from(load.share));
+    loads.into_iter().fold((0, 0), add)
+}
+
+impl<'a> Demand<'a> {
+    /// A demand that no quota limits.
+    pub fn new(request: &'a PodRequest, host: Host) -> Self {
+        Self { request, host, allowance: Allowance::default() }
+    }
+
+    /// The cards that the pod would take if they had room.
+    pub fn acceptable(&self, node: &Node) -> CardSet {
+        let selection = &self.request.selection;
+        // A node's cards are nearly always of one model, and matching a name is the slow part.
+        let mut last: Option<(&str, bool)> = None;
+        let any_model = selection.use_models.is_empty() && selection.avoid_models.is_empty();
+        let mut set = CardSet::default();
+        for (at, booked) in node.cards().iter().enumerate() {
+            let model = booked.card.model.as_str();
+            let model_allowed = any_model
+                || match last {
+                    Some((known, allowed)) if known == model => allowed,
+                    _ => last.insert((model, selection.allows_model(model))).1,
+                };
+            if model_allowed && booked.is_open() && selection.allows_uuid(booked.card.uuid) {
+                set = set.with(at);
+            }
+        }
+        set
+    }
+
+    /// Whether the card has room for `added` of this pod.
+    pub(crate) fn has_room(&self, card: &BookedCard, booked: Load, added: Load) -> bool {
+        card.holds_beside(booked, added) && (booked.is_idle() || !self.request.card_policy.mutex)
+    }
+}
+
+impl Load {
+    /// What a container books on each of its cards.
+    pub fn of_request(container: &ContainerRequest, card: &Card) -> Self {
+        let memory_mib = match container.memory {
+            // "All of it" means all that there is, so that a display server does not make a card unusable.
+            Memory::Percent(100) if is_nearly_all_offered(card) => card.offered_mib(),
+            memory => memory.mib_on(card.memory_mib),
+        };
+        Self::of_container(memory_mib, container.share)
+    }
+
+    /// The most that a pod's containers use of one card at any time, by Kubernetes' formula. They come
+    /// in the order in which they start.
+    pub fn peak_of_pod(containers: impl IntoIterator<Item = (ContainerKind, Self)>) -> Self {
+        let (mut lasting, mut peak) = (Self::default(), Self::default());
+        for (kind, load) in containers {
+            peak = peak.peak(lasting + load);
+            if kind != ContainerKind::Init {
+                lasting = lasting + load;
+            }
+        }
+        peak
+    }
+}
+
+fn is_nearly_all_offered(card: &Card) -> bool {
+    card.outside_mib <= card.memory_mib / 20
+}

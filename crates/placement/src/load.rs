@@ -1,0 +1,146 @@
+//! The amounts that get booked.
+
+use std::ops::{Add, Sub};
+
+/// What is booked on one card, or what a pod would add to it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Load {
+    pub memory_mib: u32,
+    /// Percent of the card's time.
+    pub share: u32,
+    /// Each container takes one of the card's slots.
+    pub containers: u32,
+    /// The containers among them that allow no neighbour.
+    pub exclusive: u32,
+}
+
+/// A node's own CPU and memory, or a pod's request for them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Host {
+    pub cpu_milli: u64,
+    pub memory_mib: u64,
+}
+
+/// Some of a node's cards, by their position in [`Node::cards`](crate::Node::cards).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct CardSet(u64);
+
+impl Load {
+    /// One container's part of one card.
+    pub fn of_container(memory_mib: u32, share: u8) -> Self {
+        Self { memory_mib, share: share.into(), containers: 1, exclusive: u32::from(share >= 100) }
+    }
+
+    pub fn is_idle(self) -> bool {
+        self.containers == 0
+    }
+
+    /// The larger of each amount.
+    pub fn peak(self, other: Self) -> Self {
+        self.combine(other, u32::max)
+    }
+
+    fn combine(self, other: Self, with: impl Fn(u32, u32) -> u32) -> Self {
+        Self {
+            memory_mib: with(self.memory_mib, other.memory_mib),
+            share: with(self.share, other.share),
+            containers: with(self.containers, other.containers),
+            exclusive: with(self.exclusive, other.exclusive),
+        }
+    }
+}
+
+impl Add for Load {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        self.combine(other, u32::saturating_add)
+    }
+}
+
+impl Sub for Load {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        self.combine(other, u32::saturating_sub)
+    }
+}
+
+impl Host {
+    /// The larger of each amount.
+    pub fn peak(self, other: Self) -> Self {
+        self.combine(other, u64::max)
+    }
+
+    pub fn holds(self, request: Self) -> bool {
+        request.cpu_milli <= self.cpu_milli && request.memory_mib <= self.memory_mib
+    }
+
+    fn combine(self, other: Self, with: impl Fn(u64, u64) -> u64) -> Self {
+        Self {
+            cpu_milli: with(self.cpu_milli, other.cpu_milli),
+            memory_mib: with(self.memory_mib, other.memory_mib),
+        }
+    }
+}
+
+impl Add for Host {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        self.combine(other, u64::saturating_add)
+    }
+}
+
+impl Sub for Host {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        self.combine(other, u64::saturating_sub)
+    }
+}
+
+impl CardSet {
+    /// The most cards that a node can have.
+    pub const CAPACITY: usize = 64;
+
+    pub fn of(at: usize) -> Self {
+        Self(1 << at)
+    }
+
+    pub fn with(self, at: usize) -> Self {
+        Self(self.0 | 1 << at)
+    }
+
+    pub fn union(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+
+    pub fn contains(self, at: usize) -> bool {
+        self.0 >> at & 1 == 1
+    }
+
+    pub fn len(self) -> usize {
+        self.0.count_ones() as usize
+    }
+
+    pub fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+
+    /// The positions, in rising order.
+    pub fn iter(self) -> impl Iterator<Item = usize> + Clone {
+        let mut left = self.0;
+        std::iter::from_fn(move || {
+            let at = (left != 0).then(|| left.trailing_zeros() as usize)?;
+            left &= left - 1;
+            Some(at)
+        })
+    }
+}
+
+impl FromIterator<usize> for CardSet {
+    fn from_iter<I: IntoIterator<Item = usize>>(positions: I) -> Self {
+        positions.into_iter().fold(Self::default(), Self::with)
+    }
+}
