@@ -30,6 +30,15 @@ resourceNames:
   cores: nvidia.com/gpucores
   priority: nvidia.com/priority
 
+# What new grants say. Running pods keep what they got.
+enforcement:
+  # enforce, or observe: count and log what would be refused, and hold nothing back.
+  mode: enforce
+  # What a share means. burst: a floor, and idle time is lent. force: a hard cap. disable: no pacing.
+  policy: burst
+  # Whether a pod may choose its own policy.
+  podsMayChoosePolicy: false
+
 # The extender, and the kube-scheduler that calls it.
 scheduler: {}
 

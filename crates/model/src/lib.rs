@@ -12,6 +12,7 @@ mod parse;
 mod quantity;
 mod request;
 mod selection;
+pub mod shrinking;
 mod view;
 
 pub use aliquot_limits::{CardGrant, CardUuid, Grant, MAX_CARDS, Mode, Policy, Priority};
