@@ -1,13 +1,52 @@
+# docs/development.md describes these targets and their settings.
 CARGO ?= cargo
+# The profile of the aliquot binary and the simulated driver. The libraries are always optimised.
 PROFILE ?= release
+export CARGO PROFILE
 
-.PHONY: dist test
+built := target/$(PROFILE:dev=debug)
+select = $(if $(filter release,$(PROFILE)),--release,--profile $(PROFILE))
 
-dist:
-	$(CARGO) build --profile $(PROFILE) -p aliquot
-	install -D target/$(PROFILE:dev=debug)/aliquot dist/aliquot
+.PHONY: help demo test lint chaos up reload down dist dist-image manifests root
+.NOTPARALLEL:
 
-test:
-	$(CARGO) fmt --all --check
-	$(CARGO) clippy --workspace --all-targets -- -D warnings
-	$(CARGO) test --workspace
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' Makefile
+
+demo: root dist ## Start a cluster with simulated GPUs, share its cards, and clean up
+	@e2e/demo
+
+test: root ## Run the linters and every test, those on a cluster too
+	@e2e/test
+
+lint: ## Run the formatters' checks and the linters
+	@e2e/lint
+
+up: root dist ## Start the test cluster, with Aliquot installed
+	@e2e/cluster up
+	@echo 'The cluster is up. Try: e2e/kubectl get pods --all-namespaces'
+
+reload: root dist ## Build again, and load the result and the chart into the test cluster
+	@e2e/cluster reload
+
+down: root ## End the test cluster and remove its files
+	@e2e/cluster down
+
+dist: dist-image ## Build the binary, the libraries and the simulated driver into dist/
+	$(CARGO) build $(select) -p aliquot-sim-cuda -p aliquot-sim-nvml -p aliquot-workload
+	install -D $(built)/libaliquot_sim_cuda.so dist/sim/libcuda.so.1
+	install -D $(built)/libaliquot_sim_nvml.so dist/sim/libnvidia-ml.so.1
+	install -D $(built)/aliquot-workload dist/sim/aliquot-workload
+
+# What the Dockerfile packages.
+dist-image:
+	$(CARGO) build $(select) -p aliquot
+	$(CARGO) build --profile preload -p aliquot-interposer
+	install -D $(built)/aliquot dist/aliquot
+	install -D target/preload/libaliquot.so dist/libaliquot.so
+
+manifests: ## Render manifests/aliquot.yaml from the chart
+	@e2e/manifests write
+
+root:
+	@bash -c 'source e2e/lib/common.sh && need_root "make $(MAKECMDGOALS)"'

@@ -1,0 +1,133 @@
+# shellcheck shell=bash
+# Builds the test cluster's images into $state/images, with no registry: their bases are made of the host's files.
+# shellcheck source=e2e/lib/tools.sh
+source "$(dirname "${BASH_SOURCE[0]}")/tools.sh"
+
+coreutils=(
+  '[' base64 basename cat chgrp chmod chown cksum comm cp cut date dd df dirname du echo env expr false head id
+  install kill ln ls md5sum mkdir mkfifo mktemp mv nice nl nohup nproc od paste printenv printf pwd readlink
+  realpath rm rmdir seq sha256sum sleep sort split stat sync tac tail tee test timeout touch tr true truncate tty
+  uname uniq wc whoami yes
+)
+
+image_tool() { buildah --root "$state/buildah" --runroot "$state/buildah-run" --storage-driver vfs "$@"; }
+
+# Where the host's loader finds libc, and so where it finds a driver.
+library_folder() { dirname "$(ldd /bin/sh | awk '$1 == "libc.so.6" { print $3 }')"; }
+
+# add_libraries ROOT FILE...: copies what the files load, to the same paths under ROOT.
+add_libraries() {
+  local root=$1
+  shift
+  { ldd "$@" 2>/dev/null || true; } | awk '/^\t/ { for (i = 1; i <= NF; i++) if ($i ~ /^\//) print $i }' | sort -u |
+    xargs --no-run-if-empty cp --parents --dereference --target-directory "$root"
+}
+
+# add_programs ROOT PROGRAM...: from the host's PATH into /usr/bin, with their libraries.
+add_programs() {
+  local root=$1 programs
+  shift
+  mapfile -t programs < <(type -P "$@")
+  cp --dereference --target-directory "$root/usr/bin" "${programs[@]}"
+  add_libraries "$root" "${programs[@]}"
+}
+
+# new_root NAME: prints a folder with glibc and libgcc and no more, like a distroless image.
+new_root() {
+  local root=$state/roots/$1 libraries
+  libraries=$(library_folder)
+  rm -rf "$root"
+  install -d "$root"/{etc,usr/{bin,lib,lib64}}
+  install -d -m 1777 "$root/tmp"
+  ln -s usr/bin usr/lib usr/lib64 "$root"
+  printf '%s\n' root:x:0:0::/:/bin/sh nonroot:x:65532:65532::/:/bin/sh >"$root/etc/passwd"
+  printf '%s\n' root:x:0: nonroot:x:65532: >"$root/etc/group"
+  cp --parents --dereference --target-directory "$root" "$libraries"/lib{dl.so.2,gcc_s.so.1,m.so.6,pthread.so.0,rt.so.1}
+  add_libraries "$root" "$libraries/libm.so.6"
+  echo "$root"
+}
+
+# commit_root ROOT IMAGE [BUILDAH_CONFIG_FLAG...]
+commit_root() {
+  local container
+  container=$(image_tool from scratch)
+  quietly image_tool copy "$container" "$1" /
+  image_tool config --env PATH=/usr/local/bin:/usr/bin "${@:3}" "$container"
+  quietly image_tool commit --rm "$container" "$2"
+}
+
+export_image() {
+  local file=$state/images/${1//[\/:]/-}.tar
+  mkdir -p "$state/images"
+  rm -f "$file"
+  quietly image_tool push "$1" "docker-archive:$file:$1"
+}
+
+# What a real cluster would pull from Kubernetes' registry.
+build_kubernetes_images() {
+  local root image
+  root=$(new_root pause)
+  add_programs "$root" sleep
+  commit_root "$root" localhost/pause:dev --entrypoint '["sleep", "infinity"]'
+  export_image localhost/pause:dev
+
+  # The chart must arrive at this name by itself, from the cluster's version.
+  image=registry.k8s.io/kube-scheduler:$("$state/bin/kube-scheduler" --version | cut -d' ' -f2)
+  root=$(new_root kube-scheduler)
+  install -D "$state/bin/kube-scheduler" "$root/usr/local/bin/kube-scheduler"
+  commit_root "$root" "$image"
+  export_image "$image"
+}
+
+build_workload_image() {
+  local root
+  root=$(new_root workload)
+  add_programs "$root" sh bash grep sed "${coreutils[@]}"
+  install -D --target-directory "$root/usr/local/bin" "$repo/dist/sim/aliquot-workload"
+  commit_root "$root" localhost/aliquot-sim:dev --cmd /bin/sh
+  export_image localhost/aliquot-sim:dev
+}
+
+# Stands in for rust:bookworm: an empty image, over which the host's compilers are mounted. The checkout's
+# target/ is mounted too, so that the Dockerfile's build stage compiles only what `make dist` has not.
+host_builder() {
+  local toolchain cargo_home=${CARGO_HOME:-$HOME/.cargo} root folder
+  toolchain=$(rustc --print sysroot)
+  root=$(new_root builder)
+  commit_root "$root" localhost/aliquot-builder:dev --env "PATH=$toolchain/bin:/usr/local/bin:/usr/bin" \
+    --env "CARGO_HOME=$cargo_home" --env CARGO_NET_OFFLINE=true
+  for folder in /usr /etc/alternatives "$toolchain"; do
+    if [[ -d $folder ]]; then echo "--volume=$folder:$folder:ro"; fi
+  done
+  echo "--volume=$cargo_home:$cargo_home"
+  echo "--volume=$repo/target:/src/target"
+}
+
+# build_product_image compile|prebuilt: from the Dockerfile, with its build stage or with dist/ in place of it.
+build_product_image() {
+  local root flags
+  root=$(new_root base)
+  commit_root "$root" localhost/aliquot-base:dev
+  if [[ $1 == compile ]]; then
+    flags=$(host_builder)
+  else
+    flags=--build-context=dist=$repo/dist
+  fi
+  mapfile -t flags <<<"$flags"
+  quietly image_tool build --isolation chroot --pull-never "${flags[@]}" --build-arg "PROFILE=${PROFILE:-release}" \
+    --build-arg BUILDER_IMAGE=localhost/aliquot-builder:dev --build-arg BASE_IMAGE=localhost/aliquot-base:dev \
+    --tag localhost/aliquot:dev "$repo"
+  export_image localhost/aliquot:dev
+}
+
+# Imports the exported images on every node, then frees the space that building them took.
+load_images() {
+  local node file
+  for node in "${nodes[@]}"; do
+    await 60 "$repo/e2e/inside" "$node" ctr version
+    for file in "$state"/images/*.tar; do
+      quietly "$repo/e2e/inside" "$node" ctr --namespace k8s.io images import "$file"
+    done
+  done
+  rm -rf "$state"/{images,roots,buildah,buildah-run}
+}

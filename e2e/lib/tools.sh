@@ -1,0 +1,155 @@
+# shellcheck shell=bash
+# Finds or installs the programs that the tests need: from PATH, then from Debian or conda-forge, and else
+# from their makers' releases. All but system packages go under $cache. Each use_* extends PATH.
+# shellcheck source=e2e/lib/common.sh
+source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
+
+# use_system COMMAND=DEBIAN_PACKAGE...
+use_system() {
+  local pair missing=()
+  for pair in "$@"; do
+    have "${pair%=*}" || missing+=("${pair#*=}")
+  done
+  ((${#missing[@]})) || return 0
+  if ! have apt-get || ((EUID != 0)); then
+    die "please install these packages (Debian's names) and try again: ${missing[*]}"
+  fi
+  say "installing ${missing[*]}"
+  quietly apt-get update
+  quietly env DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=300 install -y --no-install-recommends "${missing[@]}"
+}
+
+# once FOLDER COMMAND...: runs the command, which fills the folder, unless an earlier run completed.
+once() {
+  local folder=$1
+  shift
+  [[ -e $folder/.complete ]] && return
+  mkdir -p "$(dirname "$folder")"
+  (
+    flock 9
+    [[ -e $folder/.complete ]] && exit
+    say "installing ${folder##*/}"
+    rm -rf "$folder"
+    "$@"
+    touch "$folder/.complete"
+  ) 9>"$folder.lock"
+}
+
+# download URL SUFFIX FILE: checks the file against the digest that its makers publish at URL + SUFFIX.
+download() {
+  local url=$1 suffix=$2 file=$3 digest
+  use_system curl=curl
+  digest=$(curl -fsSL --retry 3 "$url$suffix" | awk 'NR == 1 { print $1 }')
+  curl -fsSL --retry 3 --create-dirs -o "$file" "$url"
+  sha256sum --check --status <<<"$digest  $file" || die "$url does not match its published checksum"
+}
+
+fetch_micromamba() {
+  local platform=linux-64
+  [[ $(uname -m) == x86_64 ]] || platform=linux-$(uname -m)
+  download "https://github.com/mamba-org/micromamba-releases/releases/download/2.3.3-0/micromamba-$platform" .sha256 "$1/micromamba"
+  chmod +x "$1/micromamba"
+}
+
+# conda_prefix PACKAGE=VERSION...: installs the packages, and prints the folder that holds them.
+conda_prefix() {
+  local prefix=$cache/${1/=/-}
+  if [[ ! -e $prefix/.complete ]] && ! have micromamba; then
+    once "$cache/micromamba" fetch_micromamba "$cache/micromamba"
+    local PATH=$cache/micromamba:$PATH
+  fi
+  once "$prefix" quietly micromamba create --yes --root-prefix "$cache/mamba" --prefix "$prefix" \
+    --override-channels --channel conda-forge "$@"
+  echo "$prefix"
+}
+
+use_conda() {
+  local prefix
+  prefix=$(conda_prefix "$@")
+  PATH=$prefix/bin:$PATH
+}
+
+# unpack_debian PACKAGE FOLDER. Installing a server's package would start it, machine-wide.
+unpack_debian() {
+  mkdir -p "$2"
+  quietly apt-get update
+  (cd "$2" && quietly apt-get download "$1" && dpkg --extract ./*.deb . && rm ./*.deb)
+}
+
+fetch_containerd() {
+  if have apt-get; then
+    unpack_debian containerd "$1"
+    return
+  fi
+  local version=1.7.28 arch
+  arch=$(uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/')
+  download "https://github.com/containerd/containerd/releases/download/v$version/containerd-$version-linux-$arch.tar.gz" \
+    .sha256sum "$1/usr/containerd.tar.gz"
+  tar -C "$1/usr" -xzf "$1/usr/containerd.tar.gz"
+}
+
+use_containerd() {
+  have containerd && have ctr && have containerd-shim-runc-v2 && return
+  once "$cache/containerd" fetch_containerd "$cache/containerd"
+  PATH=$cache/containerd/usr/bin:$PATH
+}
+
+use_kubernetes() {
+  local version=${KUBERNETES_VERSION:-1.34.3} program
+  for program in kube-apiserver kube-controller-manager kube-scheduler kube-proxy kubelet; do
+    if ! have kubectl || [[ $("$program" --version 2>/dev/null) != "Kubernetes v$version" ]]; then
+      use_conda "kubernetes-server=$version" "kubernetes-client=$version"
+      return
+    fi
+  done
+}
+
+use_helm() {
+  [[ -z ${HELM_VERSION:-} ]] && have helm && return
+  use_conda "kubernetes-helm=${HELM_VERSION:-4.2.0}"
+}
+
+use_cluster_tools() {
+  use_system ip=iproute2 iptables=iptables conntrack=conntrack unshare=util-linux jq=jq openssl=openssl gcc=gcc
+  use_kubernetes
+  use_helm
+  use_containerd
+  have etcd || use_conda etcd=3.4.16
+  have runc || use_conda runc=1.4.1
+}
+
+cni_folder() { echo "$(conda_prefix cni-plugins=1.3.0)/lib/cni"; }
+
+use_buildah() {
+  have buildah || ! have apt-get || use_system buildah=buildah
+  [[ $(buildah build --help 2>/dev/null) == *--build-context* ]] || use_conda buildah=1.43.0
+}
+
+use_prometheus() {
+  have prometheus && have promtool && return
+  use_conda prometheus=2.34.0
+}
+
+# pip_folder NAME REQUIREMENT...: installs wheels into a folder of their own, and prints it.
+pip_folder() {
+  local folder=$cache/$1
+  shift
+  use_system python3=python3
+  python3 -m pip --version >/dev/null 2>&1 || use_system pip3=python3-pip
+  once "$folder" quietly python3 -m pip install --only-binary :all: --target "$folder" "$@"
+  echo "$folder"
+}
+
+# Linters are pinned, not taken from PATH: each release finds new faults.
+use_linters() {
+  use_conda shellcheck=0.11.0
+  use_conda ruff=0.15.9
+}
+
+# Prints a folder that holds cuda.h and nvml.h. NVIDIA's licence keeps them out of the repository.
+cuda_headers() {
+  echo "$(pip_folder cuda-headers-13.5 --no-deps nvidia-cuda-runtime==13.5.76 nvidia-nvml-dev==13.5.79)/nvidia/cu13/include"
+}
+
+# Prints the root of a glibc 2.17 system, the oldest that the preload library supports.
+old_glibc() { echo "$(conda_prefix sysroot_linux-64=2.17)/x86_64-conda-linux-gnu/sysroot"; }

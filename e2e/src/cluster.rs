@@ -1,0 +1,167 @@
+use std::env;
+use std::fs::File;
+use std::path::PathBuf;
+use std::process::Command;
+
+use serde_json::Value;
+
+use crate::{Namespace, Outcome, repository, run, try_run};
+
+pub const NODES: [&str; 2] = ["node1", "node2"];
+pub const CARDS_PER_NODE: usize = 2;
+pub const CARD_MIB: u64 = 80 * 1024;
+/// Where the release `aliquot` is installed.
+pub const SYSTEM_NAMESPACE: &str = "aliquot-system";
+
+/// The running test cluster, and a lock on it that holds across test processes.
+pub struct Cluster {
+    state: PathBuf,
+    _lock: File,
+}
+
+impl Cluster {
+    /// For tests that run beside others: they book little, and disturb nothing.
+    pub fn shared() -> Self {
+        Self::locked(File::lock_shared)
+    }
+
+    /// For tests that need empty cards, or that stop or reconfigure anything. They put it back as it was.
+    pub fn exclusive() -> Self {
+        Self::locked(File::lock)
+    }
+
+    fn locked(lock: fn(&File) -> std::io::Result<()>) -> Self {
+        let state =
+            env::var_os("ALIQUOT_CLUSTER_DIR").map_or_else(|| repository(".cluster/dev"), PathBuf::from);
+        let file = File::open(state.join(".aliquot-cluster"))
+            .unwrap_or_else(|error| panic!("no cluster in {} ({error}): run `make up`", state.display()));
+        lock(&file).expect("the cluster's marker file can be locked");
+        Self { state, _lock: file }
+    }
+
+    /// A fresh namespace that enforces the `restricted` Pod Security level.
+    pub fn namespace(&self, prefix: &str) -> Namespace<'_> {
+        Namespace::new(self, prefix, "restricted")
+    }
+
+    /// A fresh namespace that admits any pod.
+    pub fn privileged_namespace(&self, prefix: &str) -> Namespace<'_> {
+        Namespace::new(self, prefix, "privileged")
+    }
+
+    /// A program on the control plane's network, which reaches every pod, with an admin's `KUBECONFIG`.
+    pub fn command(&self, program: impl Into<PathBuf>) -> Command {
+        let mut command = Command::new(repository("e2e/inside"));
+        command.env("ALIQUOT_CLUSTER_DIR", &self.state).arg(program.into());
+        command
+    }
+
+    /// A program on a node, outside Kubernetes. It sees the node's files and cards, and finds `aliquot-workload`.
+    pub fn command_on(&self, node: &str, program: impl Into<PathBuf>) -> Command {
+        let mut command = self.command(node);
+        command.arg(program.into());
+        command
+    }
+
+    #[track_caller]
+    pub fn kubectl(&self, arguments: &[&str]) -> String {
+        run(self.command("kubectl").args(arguments))
+    }
+
+    pub fn try_kubectl(&self, arguments: &[&str]) -> Outcome {
+        try_run(self.command("kubectl").args(arguments), "")
+    }
+
+    /// `kubectl get ARGUMENTS -o json`.
+    #[track_caller]
+    pub fn get(&self, arguments: &[&str]) -> Value {
+        serde_json::from_str(&run(self.command("kubectl").args(["get", "-o", "json"]).args(arguments)))
+            .expect("kubectl prints JSON")
+    }
+
+    /// The items of `kubectl get ARGUMENTS`.
+    #[track_caller]
+    pub fn list(&self, arguments: &[&str]) -> Vec<Value> {
+        serde_json::from_value(self.get(arguments)["items"].take()).expect("kubectl prints a list")
+    }
+
+    /// `helm`, in Aliquot's namespace.
+    #[track_caller]
+    pub fn helm(&self, arguments: &[&str]) -> String {
+        run(self.command("helm").args(["--namespace", SYSTEM_NAMESPACE]).args(arguments))
+    }
+
+    /// `aliquot ARGUMENTS` from `dist/`, as the cluster's admin.
+    pub fn try_aliquot(&self, arguments: &[&str]) -> Outcome {
+        try_run(self.command(repository("dist/aliquot")).args(arguments), "")
+    }
+
+    /// `e2e/cluster ARGUMENTS`, such as `["restart", "node1", "kubelet"]` or `["ready"]`.
+    #[track_caller]
+    pub fn control(&self, arguments: &[&str]) -> String {
+        run(Command::new(repository("e2e/cluster")).env("ALIQUOT_CLUSTER_DIR", &self.state).args(arguments))
+    }
+
+    /// Upgrades the release to the test cluster's values plus these Helm flags, and waits until it serves.
+    #[track_caller]
+    pub fn install(&self, helm_flags: &[&str]) {
+        self.control(&[&["install"], helm_flags].concat());
+    }
+
+    /// The pods of `scheduler`, `webhook` or `node`, but for those being deleted.
+    pub fn service_pods(&self, component: &str) -> Vec<Value> {
+        let mut pods =
+            self.list(&["pods", "--namespace", SYSTEM_NAMESPACE, "--selector", &selector(component)]);
+        pods.retain(|pod| pod["metadata"]["deletionTimestamp"].is_null());
+        pods
+    }
+
+    /// Everything that the pods of `scheduler`, `webhook` or `node` have logged.
+    pub fn service_logs(&self, component: &str) -> String {
+        let selector = selector(component);
+        self.kubectl(&[
+            "logs",
+            "--namespace",
+            SYSTEM_NAMESPACE,
+            "--selector",
+            &selector,
+            "--all-containers",
+            "--tail=-1",
+        ])
+    }
+
+    /// `/metrics` of each pod of `scheduler`, `webhook` or `node`, joined.
+    pub fn try_service_metrics(&self, component: &str) -> Outcome {
+        let scrape = |pod: &Value| {
+            let name = pod["metadata"]["name"].as_str().unwrap_or_default();
+            self.try_kubectl(&[
+                "get",
+                "--raw",
+                &format!("/api/v1/namespaces/{SYSTEM_NAMESPACE}/pods/{name}:9394/proxy/metrics"),
+            ])
+        };
+        self.service_pods(component).iter().map(scrape).collect()
+    }
+
+    /// The simulated driver's folder on a node, with `cards.conf` and `xids`.
+    pub fn sim_folder(&self, node: &str) -> PathBuf {
+        self.state.join(node).join("sim")
+    }
+
+    /// What a node sees as `/var/lib`.
+    pub fn var_lib(&self, node: &str) -> PathBuf {
+        self.state.join(node).join("var/lib")
+    }
+
+    /// A place for a test's files, which goes with the cluster.
+    pub fn scratch(&self, name: &str) -> PathBuf {
+        let folder = self.state.join("scratch").join(name);
+        std::fs::remove_dir_all(&folder).ok();
+        std::fs::create_dir_all(&folder).expect("the cluster's folder is writable");
+        folder
+    }
+}
+
+fn selector(component: &str) -> String {
+    format!("app.kubernetes.io/name=aliquot,app.kubernetes.io/component={component}")
+}

@@ -1,0 +1,4 @@
+//! Tests of the installed chart on a real cluster. `make test` runs them; so does
+//! `cargo test --test cluster` after `make up`.
+
+mod slices;
