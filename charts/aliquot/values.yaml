@@ -43,7 +43,26 @@ enforcement:
 scheduler: {}
 
 # The admission webhook.
-webhook: {}
+webhook:
+  replicas: 2
+  # The port that the API server calls. Private GKE clusters open 10250 to it by default.
+  port: 10250
+  # Given to GPU pods that name no RuntimeClass. Set it, usually to "nvidia", where NVIDIA's runtime is
+  # not the nodes' default.
+  gpuPodRuntimeClassName: ""
+  # By default the webhook issues, renews and repairs its own certificate.
+  certManager:
+    enabled: false
+    # Such as {kind: ClusterIssuer, name: internal}. It must fill in ca.crt. Empty: a self-signed authority.
+    issuerRef: {}
+  resources:
+    requests: {cpu: 20m, memory: 32Mi}
+    limits: {memory: 256Mi}
+  priorityClassName: system-cluster-critical
+  podAnnotations: {}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
 
 # The device plugin and agent on each GPU node.
 node: {}

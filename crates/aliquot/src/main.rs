@@ -19,6 +19,8 @@ struct Cli {
 enum Command {
     /// Serve a node's cards to kubelet, and watch how they are used
     Node(aliquot_node::Options),
+    /// Prepare GPU pods at admission, and guard their grants
+    Webhook(aliquot_webhook::Options),
 }
 
 fn main() -> ExitCode {
@@ -34,6 +36,7 @@ fn main() -> ExitCode {
 fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Node(options) => block_on(aliquot_node::run(options))?,
+        Command::Webhook(options) => block_on(aliquot_webhook::run(options))?,
     }
     Ok(ExitCode::SUCCESS)
 }

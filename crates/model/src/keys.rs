@@ -23,6 +23,22 @@ pub const VGPU_MODE: &str = "nvidia.com/vgpu-mode";
 pub const NODE_POLICY: Spellings = ["aliquot.dev/node-scheduler-policy", "hami.io/node-scheduler-policy"];
 pub const CARD_POLICY: Spellings = ["aliquot.dev/gpu-scheduler-policy", "hami.io/gpu-scheduler-policy"];
 
+/// Every pod annotation, besides the amounts, that is part of a request.
+pub const CHOICES: [&str; 12] = [
+    CONTAINERS,
+    COMPUTE_POLICY,
+    USE_MODELS,
+    AVOID_MODELS,
+    USE_UUIDS,
+    AVOID_UUIDS,
+    NUMA_BIND,
+    VGPU_MODE,
+    NODE_POLICY[0],
+    NODE_POLICY[1],
+    CARD_POLICY[0],
+    CARD_POLICY[1],
+];
+
 /// A label on a pod or namespace. With the value [`IGNORE`], Aliquot leaves it alone and gives it no GPU.
 pub const WEBHOOK: Spellings = ["aliquot.dev/webhook", "hami.io/webhook"];
 pub const IGNORE: &str = "ignore";

@@ -1,0 +1,63 @@
+{{- $service := list . "webhook" }}
+{{- $name := include "aliquot.name" $service }}
+{{- $webhook := .Values.webhook }}
+{{- /* Naming the operator's own policy is no choice, so that is always allowed. */}}
+{{- $policies := list .Values.enforcement.policy }}
+{{- if .Values.enforcement.podsMayChoosePolicy }}
+{{- $policies = concat $policies (list "force" "burst") | uniq }}
+{{- end }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "aliquot.metadata" $service | nindent 2 }}
+spec:
+  replicas: {{ $webhook.replicas }}
+  strategy:
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+  selector:
+    matchLabels:
+      {{- include "aliquot.selectorLabels" $service | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "aliquot.labels" $service | nindent 8 }}
+      {{- with $webhook.podAnnotations }}
+      annotations:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      {{- include "aliquot.podFields" $service | nindent 6 }}
+      {{- include "aliquot.spread" $service | nindent 6 }}
+      containers:
+        - name: webhook
+          {{- include "aliquot.image" . | nindent 10 }}
+          args:
+            - webhook
+            - --address=[::]:{{ $webhook.port }}
+            - --name={{ $name }}
+            - --scheduler-name={{ .Values.schedulerName }}
+            - --resource-names={{ include "aliquot.resourceNames" . }}
+            - --grant-writer={{ include "aliquot.grantWriter" . }}
+            - --pod-compute-policies={{ join "," $policies }}
+            {{- with $webhook.gpuPodRuntimeClassName }}
+            - --pod-runtime-class={{ . }}
+            {{- end }}
+            {{- if $webhook.certManager.enabled }}
+            - --tls-dir=/tls
+            {{- end }}
+            - --log-level={{ .Values.log.level }}
+            - --log-format={{ .Values.log.format }}
+          ports:
+            - {name: admission, containerPort: {{ $webhook.port }}}
+            - {name: status, containerPort: 9394}
+          {{- include "aliquot.probes" . | nindent 10 }}
+          {{- include "aliquot.restricted" . | nindent 10 }}
+          resources:
+            {{- toYaml $webhook.resources | nindent 12 }}
+      {{- if $webhook.certManager.enabled }}
+          volumeMounts:
+            - {name: tls, mountPath: /tls, readOnly: true}
+      volumes:
+        - name: tls
+          secret: {secretName: {{ $name }}-cert-manager}
+      {{- end }}

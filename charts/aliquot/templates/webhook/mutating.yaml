@@ -1,0 +1,32 @@
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  {{- include "aliquot.webhook.metadata" . | nindent 2 }}
+webhooks:
+  - name: pods.aliquot.dev
+    {{- include "aliquot.webhook.call" (list . "/mutate") | nindent 4 }}
+    {{- include "aliquot.webhook.unlessIgnored" . | trim | nindent 4 }}
+    failurePolicy: Fail
+    # A later webhook may add a container.
+    reinvocationPolicy: IfNeeded
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
+    matchConditions:
+      - name: not-a-static-pod
+        expression: >-
+          !("kubernetes.io/config.mirror" in {{ include "aliquot.cel.map" "object.metadata.annotations" }})
+      - name: concerns-gpus
+        expression: |-
+          {{- include "aliquot.cel.asksForGpu" . | nindent 10 }}
+          || {{ include "aliquot.cel.hasAnnotation" (include "aliquot.cel.isGrantKey" .) }}
+          || object.spec.schedulerName == "hami-scheduler"
+  - name: ephemeral-containers.aliquot.dev
+    {{- include "aliquot.webhook.call" (list . "/mutate") | nindent 4 }}
+    failurePolicy: Fail
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods/ephemeralcontainers]}
+    matchConditions:
+      - name: in-a-gpu-pod
+        expression: |-
+          oldObject.spec.schedulerName == {{ quote .Values.schedulerName }} &&
+          {{- include "aliquot.cel.asksForGpu" . | nindent 10 }}

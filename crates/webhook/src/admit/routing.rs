@@ -1,0 +1,51 @@
+//! Sends a GPU pod through Aliquot's scheduler, which alone can give it a grant.
+
+use aliquot_model::RequestError;
+use serde_json::{Value, json};
+
+use super::{Rules, edit_list, member};
+
+const HAMI_SCHEDULER: &str = "hami-scheduler";
+
+pub(super) fn route(rules: &Rules, spec: &mut Value) -> Result<(), RequestError> {
+    let ours = rules.scheduler_name.as_str();
+    let named = spec["schedulerName"].as_str().unwrap_or_default();
+    if !["", "default-scheduler", HAMI_SCHEDULER, ours].contains(&named) {
+        let problem = format!("only {ours} can place a GPU request; remove the field, or write {ours}");
+        return Err(RequestError::new("spec.schedulerName", named, problem));
+    }
+    *member(spec, "schedulerName") = json!(ours);
+    if let (Some(class), None) = (&rules.runtime_class, spec["runtimeClassName"].as_str()) {
+        *member(spec, "runtimeClassName") = json!(class);
+    }
+    let node = spec.as_object_mut().and_then(|spec| spec.remove("nodeName"));
+    if let Some(node) = node.as_ref().and_then(Value::as_str).filter(|node| !node.is_empty()) {
+        require_node(spec, node);
+    }
+    Ok(())
+}
+
+/// A pod with no GPU that names HAMi's scheduler would wait for it for ever.
+pub(super) fn adopt_from_hami(rules: &Rules, spec: &mut Value) {
+    if spec["schedulerName"] == HAMI_SCHEDULER {
+        *member(spec, "schedulerName") = json!(rules.scheduler_name);
+    }
+}
+
+/// Terms are alternatives, so the node is required in each of them.
+fn require_node(spec: &mut Value, node: &str) {
+    let path = ["affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution"];
+    let this_node = json!({ "key": "metadata.name", "operator": "In", "values": [node] });
+    edit_list(path.into_iter().fold(spec, member), "nodeSelectorTerms", |terms| {
+        if terms.is_empty() {
+            terms.push(json!({}));
+        }
+        for term in terms {
+            edit_list(term, "matchFields", |fields| {
+                if !fields.contains(&this_node) {
+                    fields.push(this_node.clone());
+                }
+            });
+        }
+    });
+}
