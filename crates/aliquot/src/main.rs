@@ -16,6 +16,7 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
+#[allow(clippy::large_enum_variant, reason = "there is one for the whole process")]
 enum Command {
     /// Serve a node's cards to kubelet, and watch how they are used
     Node(aliquot_node::Options),
