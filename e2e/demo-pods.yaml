@@ -29,7 +29,7 @@ metadata:
   labels: {step: pods}
   annotations:
     nvidia.com/gpumem: 4Gi
-    nvidia.com/gpucores: "20"
+    nvidia.com/gpucores: "70"
 spec:
   restartPolicy: Never
   terminationGracePeriodSeconds: 1
@@ -37,7 +37,7 @@ spec:
   containers:
     - name: main
       image: localhost/aliquot-sim:dev
-      command: [sh, -c, "aliquot-workload sizes alloc=3Gi alloc=2Gi; exec sleep infinity"]
+      command: [sh, -c, "aliquot-workload sizes alloc=3Gi alloc=2Gi; exec aliquot-workload burn"]
       securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
 ---
 apiVersion: v1

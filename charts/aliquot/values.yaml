@@ -39,6 +39,28 @@ enforcement:
   # Whether a pod may choose its own policy.
   podsMayChoosePolicy: false
 
+# Keeps a drain from taking both replicas of the scheduler or the webhook at once.
+podDisruptionBudget:
+  enabled: true
+
+# The labels are those by which your Prometheus or Grafana finds such objects.
+monitoring:
+  # This and the alerts need the Prometheus Operator.
+  serviceMonitor:
+    enabled: false
+    interval: 30s
+    labels: {}
+  alerts:
+    enabled: false
+    # The names of alerts to leave out.
+    except: []
+    labels: {}
+  # A ConfigMap for Grafana's sidecar.
+  dashboard:
+    enabled: false
+    labels:
+      grafana_dashboard: "1"
+
 # The extender, and the kube-scheduler that calls it.
 scheduler: {}
 

@@ -120,6 +120,15 @@ build_product_image() {
   export_image localhost/aliquot:dev
 }
 
+# Something to upgrade to: the same image, but with a library that has another hash.
+build_next_image() {
+  local container
+  container=$(image_tool from --pull-never localhost/aliquot:dev)
+  echo next >>"$(image_tool mount "$container")/usr/local/lib/aliquot/libaliquot.so"
+  quietly image_tool commit --rm "$container" localhost/aliquot:next
+  export_image localhost/aliquot:next
+}
+
 # Imports the exported images on every node, then frees the space that building them took.
 load_images() {
   local node file

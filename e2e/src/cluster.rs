@@ -1,5 +1,5 @@
 use std::env;
-use std::fs::File;
+use std::fs::{self, File};
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -96,10 +96,28 @@ impl Cluster {
         try_run(self.command(repository("dist/aliquot")).args(arguments), "")
     }
 
+    /// The chart, rendered by `helm template` with these flags.
+    pub fn try_template(&self, flags: &[&str]) -> Outcome {
+        let mut helm = self.command("helm");
+        helm.args(["template", "aliquot", "--namespace", SYSTEM_NAMESPACE, "--kube-version=1.34.3"]);
+        try_run(helm.arg(repository("charts/aliquot")).args(flags), "")
+    }
+
+    /// The `e2e/cluster` script.
+    pub fn control_command(&self) -> Command {
+        let mut command = Command::new(repository("e2e/cluster"));
+        command.env("ALIQUOT_CLUSTER_DIR", &self.state);
+        command
+    }
+
     /// `e2e/cluster ARGUMENTS`, such as `["restart", "node1", "kubelet"]` or `["ready"]`.
     #[track_caller]
     pub fn control(&self, arguments: &[&str]) -> String {
-        run(Command::new(repository("e2e/cluster")).env("ALIQUOT_CLUSTER_DIR", &self.state).args(arguments))
+        run(self.control_command().args(arguments))
+    }
+
+    pub fn try_control(&self, arguments: &[&str]) -> Outcome {
+        try_run(self.control_command().args(arguments), "")
     }
 
     /// Upgrades the release to the test cluster's values plus these Helm flags, and waits until it serves.
@@ -148,6 +166,19 @@ impl Cluster {
         self.state.join(node).join("sim")
     }
 
+    /// The UUIDs of a node's cards, by index.
+    pub fn cards(&self, node: &str) -> Vec<String> {
+        let cards =
+            fs::read_to_string(repository(&format!("e2e/cards/{node}.conf"))).expect("the node has cards");
+        cards.split_whitespace().filter_map(|word| word.strip_prefix("uuid=")).map(str::to_owned).collect()
+    }
+
+    /// The folders that a node's device plugin has made for containers' ledgers.
+    pub fn ledger_folders(&self, node: &str) -> Vec<PathBuf> {
+        let entries = fs::read_dir(self.var_lib(node).join("aliquot/ledgers")).expect("the node has ledgers");
+        entries.flatten().map(|entry| entry.path()).collect()
+    }
+
     /// What a node sees as `/var/lib`.
     pub fn var_lib(&self, node: &str) -> PathBuf {
         self.state.join(node).join("var/lib")
@@ -156,8 +187,8 @@ impl Cluster {
     /// A place for a test's files, which goes with the cluster.
     pub fn scratch(&self, name: &str) -> PathBuf {
         let folder = self.state.join("scratch").join(name);
-        std::fs::remove_dir_all(&folder).ok();
-        std::fs::create_dir_all(&folder).expect("the cluster's folder is writable");
+        fs::remove_dir_all(&folder).ok();
+        fs::create_dir_all(&folder).expect("the cluster's folder is writable");
         folder
     }
 }

@@ -1,4 +1,7 @@
 //! Tests of the installed chart on a real cluster. `make test` runs them; so does
 //! `cargo test --test cluster` after `make up`.
 
+mod chaos;
+mod chart;
+mod install;
 mod slices;

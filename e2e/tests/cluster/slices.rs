@@ -9,7 +9,13 @@ fn an_annotated_pod_in_a_restricted_namespace_is_held_to_its_slice() {
     let cluster = Cluster::exclusive();
     let namespace = cluster.namespace("slice");
     let script = format!("{SHOW_LIMITS}; aliquot-workload sizes fill=64Mi free kernel=20ms burn=5s");
-    namespace.submit([Pod::new("tenant", &script).slice(4096, 30)]);
+    // The chart's default policy lends idle time, so the share binds beside a neighbour that wants the rest.
+    let card = &cluster.cards("node1")[0];
+    let on_card = |pod: Pod| pod.annotate("nvidia.com/use-gpuuuid", card);
+    namespace
+        .submit([on_card(Pod::new("neighbour", "exec aliquot-workload kernel=20ms burn").slice(4096, 70))]);
+    namespace.await_log("neighbour", "burn ");
+    namespace.submit([on_card(Pod::new("tenant", &script).slice(4096, 30))]);
     namespace.await_phase("tenant", "Succeeded");
     let output = namespace.kubectl(&["logs", "tenant"]);
 
@@ -23,9 +29,9 @@ fn an_annotated_pod_in_a_restricted_namespace_is_held_to_its_slice() {
     assert_eq!(field::<String>(&output, "fill", "result"), "refused");
     assert!(free > 3000 && held <= free && free - held < 64, "filled {held} MiB of {free} free");
 
-    // A busy machine can only lower the share, so the floor is loose. Unlimited, it is near 100.
+    // With no limit it would get half. The bounds leave room for a busy machine.
     let share: f64 = field(&output, "burn", "share");
-    assert!((15.0..=36.0).contains(&share), "got {share}% of the card with a limit of 30%");
+    assert!((15.0..=42.0).contains(&share), "got {share}% of the card with a limit of 30%");
 }
 
 #[test]

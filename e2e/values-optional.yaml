@@ -1,0 +1,26 @@
+# Sets the chart's optional values, but for those that need another project's CustomResourceDefinitions.
+image:
+  digest: sha256:0000000000000000000000000000000000000000000000000000000000000000
+imagePullSecrets: [{name: registry}]
+commonLabels: {team: platform}
+log: {level: debug, format: json}
+schedulerName: gpus
+resourceNames: {gpu: example.com/gpu, memory: example.com/gpumem}
+enforcement: {mode: observe, policy: force, podsMayChoosePolicy: true}
+monitoring:
+  dashboard: {enabled: true}
+scheduler: &placement
+  podAnnotations: {example.com/note: "1"}
+  nodeSelector: {kubernetes.io/os: linux}
+  tolerations: [{operator: Exists}]
+  affinity:
+    nodeAffinity:
+      preferredDuringSchedulingIgnoredDuringExecution:
+        - {weight: 1, preference: {matchExpressions: [{key: pool, operator: Exists}]}}
+webhook:
+  <<: *placement
+  gpuPodRuntimeClassName: nvidia
+node:
+  <<: *placement
+  runtimeClassName: nvidia
+  kubeletRoot: /var/lib/k0s/kubelet
