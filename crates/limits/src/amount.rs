@@ -34,8 +34,9 @@ pub fn parse_size(text: &str) -> Result<u64, AmountError> {
         digits = digits * 10 + u128::from(digit - b'0');
         scale *= 10;
     }
-    // Rounding up keeps a tiny size from becoming 0, which means no limit.
-    u64::try_from((digits << shift).div_ceil(scale)).map_err(|_| AmountError::TooLarge)
+    // A tiny size must not become 0, which means no limit.
+    let least = u128::from(fraction.bytes().any(|digit| digit != b'0'));
+    u64::try_from((digits << shift).div_ceil(scale).max(least)).map_err(|_| AmountError::TooLarge)
 }
 
 fn unit_shift(unit: &str) -> Option<u32> {

@@ -1,6 +1,6 @@
 //! The environment variables that set the limits where there is no grant.
 
-/// Memory for each card. `_<i>` after the name sets it for the process's card `i` alone.
+/// Memory for each card. `_<i>` after the name sets it for card `i` alone, as `nvidia-smi` numbers them.
 pub const MEMORY_LIMIT: &str = "CUDA_DEVICE_MEMORY_LIMIT";
 /// Share of each card's time, in percent. Takes `_<i>` as [`MEMORY_LIMIT`] does.
 pub const SHARE_LIMIT: &str = "CUDA_DEVICE_SM_LIMIT";

@@ -1,0 +1,86 @@
+//! Reads a copy of a ledger, for observers. The tenant wrote every byte, so nothing in it is trusted.
+
+use core::mem::offset_of;
+
+use aliquot_limits::{CardUuid, MAX_CARDS};
+
+use crate::budget::{held_bytes, is_live};
+use crate::layout::{check_magic, stored_uuid};
+use crate::{CardRecord, LEDGER_BYTES, Ledger, LedgerError, MAX_PROCESSES, Slot, Usage};
+
+/// What a ledger said at one moment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Snapshot {
+    cards: [Option<CardSnapshot>; MAX_CARDS],
+}
+
+/// What a container has on one card.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CardSnapshot {
+    pub uuid: CardUuid,
+    /// The limit that the library last applied. 0 is none.
+    pub limit_bytes: u64,
+    /// An upper bound, which the library brings down to the driver's figure several times a second.
+    pub used_bytes: u64,
+    /// The part of `used_bytes` that is managed memory, which NVML attributes to no process.
+    pub managed_bytes: u64,
+    pub gpu_nanos: u64,
+    pub waited_nanos: u64,
+    pub refusals: u64,
+}
+
+impl Snapshot {
+    /// Counts every process that the ledger calls live, though the last to exit is still among them.
+    pub fn parse(bytes: &[u8]) -> Result<Self, LedgerError> {
+        Self::parse_live(bytes, |_| true)
+    }
+
+    /// Counts only the processes for which `is_locked` says that the byte at that offset is locked.
+    pub fn parse_live(bytes: &[u8], mut is_locked: impl FnMut(u64) -> bool) -> Result<Self, LedgerError> {
+        let word = |at: usize| {
+            bytes.get(at..).and_then(|rest| rest.first_chunk()).map_or(0, |word| u64::from_le_bytes(*word))
+        };
+        check_magic(word(0))?;
+        if bytes.len() != LEDGER_BYTES {
+            return Err(LedgerError::Truncated);
+        }
+        let mut cards = core::array::from_fn(|place| {
+            let field = |at| word(offset_of!(Ledger, cards) + place * size_of::<CardRecord>() + at);
+            let uuid = offset_of!(CardRecord, uuid);
+            Some(CardSnapshot {
+                uuid: stored_uuid([field(uuid), field(uuid + 8)])?,
+                limit_bytes: field(offset_of!(CardRecord, limit_bytes)),
+                used_bytes: 0,
+                managed_bytes: 0,
+                gpu_nanos: field(offset_of!(CardRecord, gpu_nanos)),
+                waited_nanos: field(offset_of!(CardRecord, waited_nanos)),
+                refusals: field(offset_of!(CardRecord, refusals)),
+            })
+        });
+        for slot in 0..MAX_PROCESSES {
+            let state = word(offset_of!(Ledger, slots) + slot * size_of::<Slot>() + offset_of!(Slot, state));
+            if !is_live(state) || !is_locked(slot as u64) {
+                continue;
+            }
+            for (place, card) in cards.iter_mut().enumerate() {
+                let Some(card): &mut Option<CardSnapshot> = card else { continue };
+                let start = offset_of!(Ledger, usage) + (place * MAX_PROCESSES + slot) * size_of::<Usage>();
+                card.used_bytes = card
+                    .used_bytes
+                    .saturating_add(held_bytes(word(start + offset_of!(Usage, held))))
+                    .saturating_add(word(start + offset_of!(Usage, unattributed)));
+                let managed_mib = word(start + offset_of!(Usage, managed_mib)) as u32;
+                card.managed_bytes = card.managed_bytes.saturating_add(u64::from(managed_mib) << 20);
+            }
+        }
+        Ok(Self { cards })
+    }
+
+    pub fn cards(&self) -> impl Iterator<Item = &CardSnapshot> {
+        self.cards.iter().flatten()
+    }
+
+    pub fn card(&self, uuid: CardUuid) -> Option<&CardSnapshot> {
+        self.cards().find(|card| card.uuid == uuid)
+    }
+}
