@@ -62,7 +62,34 @@ monitoring:
       grafana_dashboard: "1"
 
 # The extender, and the kube-scheduler that calls it.
-scheduler: {}
+scheduler:
+  # One leads; the others stand by.
+  replicas: 2
+  # How nodes and cards are chosen for pods that do not say: binpack or spread.
+  policy: binpack
+  # Evict pods of a lower PriorityClass to free cards.
+  preemption: true
+  resources:
+    requests: {cpu: 50m, memory: 64Mi}
+    limits: {memory: 1Gi}
+  kubeScheduler:
+    image:
+      repository: registry.k8s.io/kube-scheduler
+      # Empty: the cluster's own version.
+      tag: ""
+      digest: ""
+      pullPolicy: IfNotPresent
+    # API requests a second, for its events and status updates.
+    qps: 200
+    extraArgs: []
+    # It caches every pod in the cluster, so it has no memory limit.
+    resources:
+      requests: {cpu: 50m, memory: 128Mi}
+  priorityClassName: system-cluster-critical
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  podAnnotations: {}
 
 # The admission webhook.
 webhook:

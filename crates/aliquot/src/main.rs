@@ -22,6 +22,10 @@ enum Command {
     Node(aliquot_node::Options),
     /// Prepare GPU pods at admission, and guard their grants
     Webhook(aliquot_webhook::Options),
+    /// Choose cards for pods, as an extender of kube-scheduler
+    Scheduler(aliquot_scheduler::Options),
+    /// Say which cards a pod got, or why each node has no room for it
+    Explain(aliquot_scheduler::explain::Options),
 }
 
 fn main() -> ExitCode {
@@ -38,6 +42,8 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Node(options) => block_on(aliquot_node::run(options))?,
         Command::Webhook(options) => block_on(aliquot_webhook::run(options))?,
+        Command::Scheduler(options) => block_on(aliquot_scheduler::run(options))?,
+        Command::Explain(options) => block_on(aliquot_scheduler::explain::run(options))?,
     }
     Ok(ExitCode::SUCCESS)
 }

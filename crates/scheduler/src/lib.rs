@@ -1,1 +1,58 @@
-//! The scheduler extender.
+//! The scheduler extender, which a stock kube-scheduler in the same pod calls.
+//!
+//! kube-scheduler elects the leader. For as long as its own holds the lease, the extender runs a
+//! *term*: it lists the cluster afresh into an index, keeps that in step, and answers the verbs from
+//! it. A standby has no index, so it can never answer from a stale one.
+
+mod api;
+mod chores;
+pub mod explain;
+mod index;
+mod lease;
+mod metrics;
+mod objects;
+mod options;
+mod term;
+mod verbs;
+mod wire;
+
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+
+use aliquot_service::Service;
+use anyhow::Context;
+use axum::serve::ListenerExt;
+use tokio::net::TcpListener;
+
+pub use options::{Options, PlacementPolicy};
+
+use api::Writer;
+use metrics::Metrics;
+use term::Extender;
+
+pub async fn run(options: Options) -> anyhow::Result<()> {
+    let mut service = Service::start("aliquot-extender", &options.service).await?;
+    let mut config = kube::Config::infer().await.context("cannot find the cluster's credentials")?;
+    // A write must not be repeated behind the index's back, and a refused eviction is an answer.
+    config.default_retry = false;
+    let client = kube::Client::try_from(config).context("cannot set up the API client")?;
+    let address = (Ipv4Addr::LOCALHOST, options.port);
+    let listener = TcpListener::bind(address)
+        .await
+        .with_context(|| format!("cannot listen on port {}", options.port))?;
+
+    let extender = Arc::new(Extender::new(
+        Writer::new(client.clone()),
+        service.events(client.clone()),
+        Metrics::default(),
+    ));
+    metrics::register(service.registry(), extender.clone());
+    let ready = service.readiness("the API server");
+    service.spawn("leadership", lease::follow(extender.clone(), client, options, ready));
+
+    let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
+    let server =
+        axum::serve(listener, verbs::routes(extender)).with_graceful_shutdown(service.shutdown().requested());
+    service.spawn_draining("verbs", async { server.await.context("cannot serve the verbs") });
+    service.run().await
+}

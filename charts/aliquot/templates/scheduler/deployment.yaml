@@ -1,0 +1,71 @@
+{{- $scheduler := list . "scheduler" }}
+{{- $values := .Values.scheduler }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "aliquot.metadata" $scheduler | nindent 2 }}
+spec:
+  replicas: {{ $values.replicas }}
+  selector:
+    matchLabels:
+      {{- include "aliquot.selectorLabels" $scheduler | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "aliquot.labels" $scheduler | nindent 8 }}
+      annotations:
+        kubectl.kubernetes.io/default-container: extender
+        checksum/config: {{ include "aliquot.kubeSchedulerConfig" . | sha256sum }}
+        {{- with $values.podAnnotations }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+    spec:
+      {{- include "aliquot.podFields" $scheduler | nindent 6 }}
+      {{- include "aliquot.spread" $scheduler | nindent 6 }}
+      containers:
+        - name: extender
+          {{- include "aliquot.image" . | nindent 10 }}
+          args:
+            - scheduler
+            - --lease={{ include "aliquot.name" $scheduler }}
+            - --policy={{ $values.policy }}
+            - --preemption={{ $values.preemption }}
+            - --mode={{ .Values.enforcement.mode }}
+            - --compute-policy={{ .Values.enforcement.policy }}
+            - --resource-names={{ include "aliquot.resourceNames" . }}
+            - --log-level={{ .Values.log.level }}
+            - --log-format={{ .Values.log.format }}
+          ports:
+            - name: status
+              containerPort: 9394
+          {{- include "aliquot.probes" . | nindent 10 }}
+          {{- include "aliquot.restricted" . | nindent 10 }}
+          resources:
+            {{- toYaml $values.resources | nindent 12 }}
+        - name: kube-scheduler
+          {{- include "aliquot.imageFields" (list $values.kubeScheduler.image (include "aliquot.kubeVersion" .)) | nindent 10 }}
+          command: [kube-scheduler]
+          args:
+            - --config=/etc/aliquot/config.yaml
+            # Its port serves only the probe, which needs no credentials.
+            - --authentication-skip-lookup=true
+            - --logging-format={{ .Values.log.format }}
+            {{- range $values.kubeScheduler.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          livenessProbe:
+            httpGet: {path: /healthz, port: 10259, scheme: HTTPS}
+            initialDelaySeconds: 20
+            periodSeconds: 20
+            timeoutSeconds: 10
+          {{- include "aliquot.restricted" . | nindent 10 }}
+          resources:
+            {{- toYaml $values.kubeScheduler.resources | nindent 12 }}
+          volumeMounts:
+            - name: config
+              mountPath: /etc/aliquot
+              readOnly: true
+      volumes:
+        - name: config
+          configMap:
+            name: {{ include "aliquot.name" $scheduler }}

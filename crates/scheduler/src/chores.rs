@@ -1,0 +1,74 @@
+//! Carries out what the index's upkeep asks for.
+
+use std::time::{Duration, Instant};
+
+use futures::FutureExt;
+use futures::stream::{FuturesUnordered, StreamExt};
+use k8s_openapi::jiff::Timestamp;
+use serde_json::json;
+use tokio::time::MissedTickBehavior;
+use tracing::{debug, info, warn};
+
+use crate::index::{PodRef, Resize, ResizePatch};
+use crate::term::{Extender, Term};
+
+const ROUND: Duration = Duration::from_millis(500);
+/// Any change to a pending pod makes kube-scheduler try it again.
+const RETRY_ANNOTATION: &str = "scheduler.aliquot.dev/retry";
+
+pub async fn run(extender: &Extender, term: &Term) {
+    let mut rounds = tokio::time::interval(ROUND);
+    rounds.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let mut under_way = FuturesUnordered::new();
+    loop {
+        tokio::select! {
+            Some(()) = under_way.next() => {}
+            _ = rounds.tick() => {
+                let chores = term.index().upkeep(Instant::now());
+                under_way.extend(chores.call_back.into_iter().map(|pod| call_back(extender, term, pod).boxed()));
+                under_way.extend(chores.look_up.into_iter().map(|pod| look_up(extender, term, pod).boxed()));
+                under_way.extend(chores.resizes.into_iter().map(|change| resize(extender, change).boxed()));
+            }
+        }
+    }
+}
+
+async fn call_back(extender: &Extender, term: &Term, pod: PodRef) {
+    let annotations = json!({RETRY_ANNOTATION: Timestamp::now().to_string()});
+    match extender.writer.turn().await.annotate(&pod, None, annotations).await {
+        Ok(()) => debug!(%pod, "asked for another try"),
+        Err(error) if error.code() == Some(404) => term.index().vanished(&pod.uid),
+        Err(error) => warn!(%pod, %error, "cannot ask for another try"),
+    }
+}
+
+async fn look_up(extender: &Extender, term: &Term, pod: PodRef) {
+    let asked = Instant::now();
+    match extender.writer.look_up(&pod).await {
+        Ok(found) => term.index().looked_up(&pod.uid, found.as_ref(), asked),
+        Err(error) => warn!(%pod, %error, "cannot find out whether a binding took effect"),
+    }
+}
+
+async fn resize(extender: &Extender, change: Resize) {
+    let ResizePatch { pod, version, annotations, news } = match change {
+        Resize::Patch(patch) => patch,
+        Resize::Refused { pod, reason } => {
+            info!(%pod, reason, "cannot resize");
+            extender.metrics.resizes.count("refused");
+            return extender.events.warning(pod.object(), "ResizeRefused", reason);
+        }
+    };
+    match (extender.writer.turn().await.annotate(&pod, Some(&version), json!(annotations)).await, news) {
+        (Ok(()), None) => debug!(%pod, "released memory that a shrunk container let go"),
+        (Ok(()), Some(change)) => {
+            info!(%pod, change, "resized");
+            extender.metrics.resizes.count("done");
+            extender.events.normal(pod.object(), "Resized", format!("resized {change}"));
+        }
+        (Err(error), _) if matches!(error.code(), Some(404 | 409)) => {
+            debug!(%pod, "the pod changed during a resize")
+        }
+        (Err(error), _) => warn!(%pod, %error, "cannot write a resized grant"),
+    }
+}

@@ -1,0 +1,234 @@
+//! The nodes, and the sums of what is booked on them.
+
+use std::collections::{BTreeMap, HashMap};
+use std::mem;
+
+use aliquot_model::shrinking::{self, Report};
+use aliquot_model::{Card, CardUuid, Inventory, cordoned_cards};
+use aliquot_placement::{self as placement, Demand, Host, Load, Placement};
+use kube::runtime::watcher::Event;
+use tracing::warn;
+
+use super::pod::Entry;
+use super::quotas::Usage;
+use super::{NodeName, Uid};
+use crate::objects::Node;
+
+/// Sorted by UUID. A card that its node no longer lists stays here, and counts again if it returns.
+pub(super) type CardLoads = Box<[(CardUuid, Load)]>;
+
+/// The room that one pod takes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Booking {
+    pub node: NodeName,
+    pub cards: CardLoads,
+    pub host: Host,
+}
+
+pub(super) struct NodeEntry {
+    pub name: NodeName,
+    pub state: placement::Node,
+    /// The pods with a booking here, and their priorities.
+    pub pods: HashMap<Uid, i32>,
+    pub discouraged: bool,
+    pub shrinking: Report,
+    /// Why it has no cards, if its inventory cannot be read.
+    pub problem: Option<String>,
+    /// The last list that it was in. `None` if only pods name it.
+    list: Option<u32>,
+}
+
+#[derive(Default)]
+pub(super) struct Books {
+    nodes: HashMap<NodeName, NodeEntry>,
+    node_list: u32,
+    bookings: HashMap<Uid, Booking>,
+    usage: HashMap<Box<str>, Usage>,
+    /// How many pods of each priority hold cards.
+    priorities: BTreeMap<i32, usize>,
+    /// Rises whenever a card gains room.
+    tick: u64,
+    /// The nodes on which that happened since they were last asked for, and when.
+    freed: HashMap<NodeName, u64>,
+}
+
+impl Booking {
+    pub fn of(node: &NodeEntry, demand: &Demand, placement: &Placement) -> Self {
+        let loads = placement.loads(&node.state, demand).into_iter();
+        let mut cards: CardLoads = loads.map(|(at, load)| (node.state.cards()[at].card.uuid, load)).collect();
+        cards.sort_unstable_by_key(|&(uuid, _)| uuid);
+        Self { node: node.name.clone(), cards, host: demand.host }
+    }
+
+    /// Its loads by card position.
+    pub fn on(&self, node: &placement::Node) -> Vec<(usize, Load)> {
+        self.cards.iter().filter_map(|&(uuid, load)| Some((node.position(uuid)?, load))).collect()
+    }
+
+    fn add_to(&self, node: &mut placement::Node) {
+        self.on(node).into_iter().for_each(|(at, load)| node.book_card(at, load));
+        node.book_host(self.host);
+    }
+
+    fn take_from(&self, node: &mut placement::Node) {
+        self.on(node).into_iter().for_each(|(at, load)| node.release_card(at, load));
+        node.release_host(self.host);
+    }
+}
+
+impl NodeEntry {
+    fn new(name: NodeName) -> Self {
+        let (state, shrinking) = (placement::Node::new([], Host::default()), Report::default());
+        Self { name, state, pods: HashMap::new(), discouraged: false, shrinking, problem: None, list: None }
+    }
+}
+
+impl Books {
+    pub fn node(&self, name: &str) -> Option<&NodeEntry> {
+        self.nodes.get(name)
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = &NodeEntry> {
+        self.nodes.values()
+    }
+
+    /// The name, shared with the node if it is known.
+    pub fn name(&self, node: &str) -> NodeName {
+        self.node(node).map_or_else(|| node.into(), |node| node.name.clone())
+    }
+
+    pub fn booking(&self, uid: &str) -> Option<&Booking> {
+        self.bookings.get(uid)
+    }
+
+    pub fn usage(&self, namespace: &str) -> Option<&Usage> {
+        self.usage.get(namespace)
+    }
+
+    pub fn has_tenant_below(&self, priority: i32) -> bool {
+        self.priorities.first_key_value().is_some_and(|(&lowest, _)| lowest < priority)
+    }
+
+    pub fn tick(&self) -> u64 {
+        self.tick
+    }
+
+    pub fn take_freed(&mut self) -> HashMap<NodeName, u64> {
+        mem::take(&mut self.freed)
+    }
+
+    /// The one way in which anything is booked or released, so no pod can count twice.
+    pub fn set(&mut self, uid: &Uid, pod: &Entry, booking: Option<Booking>) {
+        if self.bookings.get(uid) == booking.as_ref() {
+            return;
+        }
+        if let Some(old) = self.bookings.remove(uid) {
+            self.release(uid, pod, &old);
+        }
+        if let Some(new) = booking {
+            let node = self.nodes.entry(new.node.clone()).or_insert_with(|| NodeEntry::new(new.node.clone()));
+            new.add_to(&mut node.state);
+            node.pods.insert(uid.clone(), pod.priority);
+            if !new.cards.is_empty() {
+                self.usage.entry(pod.namespace.clone()).or_default().add(&pod.class, &new.cards);
+                *self.priorities.entry(pod.priority).or_default() += 1;
+            }
+            self.bookings.insert(uid.clone(), new);
+        }
+    }
+
+    fn release(&mut self, uid: &Uid, pod: &Entry, booking: &Booking) {
+        if let Some(node) = self.nodes.get_mut(&booking.node) {
+            booking.take_from(&mut node.state);
+            node.pods.remove(uid);
+            if node.list.is_none() && node.pods.is_empty() {
+                self.nodes.remove(&booking.node);
+            }
+        }
+        if booking.cards.is_empty() {
+            return;
+        }
+        self.note_freed(booking.node.clone());
+        if let Some(usage) = self.usage.get_mut(&pod.namespace) {
+            usage.subtract(&pod.class, &booking.cards);
+            if usage.is_empty() {
+                self.usage.remove(&pod.namespace);
+            }
+        }
+        match self.priorities.get_mut(&pod.priority) {
+            Some(count) if *count > 1 => *count -= 1,
+            _ => drop(self.priorities.remove(&pod.priority)),
+        }
+    }
+
+    fn note_freed(&mut self, node: NodeName) {
+        self.tick += 1;
+        self.freed.insert(node, self.tick);
+    }
+
+    pub fn on_node(&mut self, event: Event<Node>) {
+        match event {
+            Event::Init => self.node_list += 1,
+            Event::Apply(node) | Event::InitApply(node) => self.apply_node(&node),
+            Event::Delete(node) => self.delete_node(node.name()),
+            Event::InitDone => {
+                let unlisted = self.nodes().filter(|node| node.list != Some(self.node_list));
+                for name in unlisted.map(|node| node.name.clone()).collect::<Vec<_>>() {
+                    self.delete_node(&name);
+                }
+            }
+        }
+    }
+
+    fn apply_node(&mut self, node: &Node) {
+        let name = self.name(node.name());
+        let entry = self.nodes.entry(name.clone()).or_insert_with(|| NodeEntry::new(name.clone()));
+        let (cards, problem) = match Inventory::of_node(node.annotations()) {
+            Some(Ok(inventory)) => (inventory.cards, None),
+            Some(Err(error)) => (Vec::new(), Some(error.to_string())),
+            None => (Vec::new(), None),
+        };
+        if let Some(error) = problem.as_ref().filter(|_| problem != entry.problem) {
+            warn!(node = node.name(), error, "cannot read a node's cards, so it gets no GPU pods");
+        }
+        entry.list = Some(self.node_list);
+        entry.problem = problem;
+        entry.discouraged = node.is_discouraged();
+        entry.shrinking =
+            node.annotations().get(shrinking::REPORT).and_then(|text| text.parse().ok()).unwrap_or_default();
+
+        let (cordoned, unreadable) = cordoned_cards(node.annotations());
+        if !unreadable.is_empty() {
+            warn!(node = node.name(), entries = ?unreadable, "a cordon has entries that are not card UUIDs");
+        }
+        self.rebuild(&name, cards, &cordoned, node.host());
+    }
+
+    fn delete_node(&mut self, name: &str) {
+        let Some(node) = self.nodes.get_mut(name) else { return };
+        node.list = None;
+        if node.pods.is_empty() {
+            self.nodes.remove(name);
+        } else {
+            self.rebuild(name, Vec::new(), &[], Host::default());
+        }
+    }
+
+    fn rebuild(&mut self, name: &str, cards: Vec<Card>, cordoned: &[CardUuid], host: Host) {
+        let Some(node) = self.nodes.get_mut(name) else { return };
+        let mut state = placement::Node::new(cards, host);
+        for &uuid in cordoned {
+            state.position(uuid).into_iter().for_each(|at| state.cordon(at));
+        }
+        node.pods
+            .keys()
+            .filter_map(|uid| self.bookings.get(uid))
+            .for_each(|booking| booking.add_to(&mut state));
+        // Most updates are heartbeats, which should not cost a scorer its cache.
+        if state.cards() != node.state.cards() || host != node.state.host() {
+            node.state = state;
+            let name = node.name.clone();
+            self.note_freed(name);
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! The affinities of pods that are already placed. kube-scheduler weighs them for any later pod that
+//! they match, so for such a pod the choice of node is not the extender's alone.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use kube::core::{Selector, SelectorExt};
+
+use crate::objects::{AffinityTerm, Pod};
+
+/// Each distinct term, kept once however many replicas state it.
+#[derive(Default)]
+pub(super) struct Influences(HashMap<Arc<str>, Term>);
+
+/// One pod's terms, to be given back when it goes.
+pub(super) struct Held(Box<[Arc<str>]>);
+
+struct Term {
+    /// `None` where namespaces are chosen by label, which is taken to mean all.
+    namespaces: Option<Vec<String>>,
+    selector: Selector,
+    pods: usize,
+}
+
+impl Influences {
+    pub fn add(&mut self, pod: &Pod) -> Held {
+        Held(pod.influences().filter_map(|term| self.add_term(term, pod.namespace())).collect())
+    }
+
+    fn add_term(&mut self, term: &AffinityTerm, own_namespace: &str) -> Option<Arc<str>> {
+        let selector = term.label_selector.clone()?.try_into().ok()?;
+        let namespaces = term.namespace_selector.is_none().then(|| match term.namespaces.as_slice() {
+            [] => vec![own_namespace.to_owned()],
+            listed => listed.to_vec(),
+        });
+        let slot = self.0.entry(format!("{namespaces:?} {selector:?}").into());
+        let key = slot.key().clone();
+        slot.or_insert(Term { namespaces, selector, pods: 0 }).pods += 1;
+        Some(key)
+    }
+
+    pub fn remove(&mut self, held: Held) {
+        for key in held.0 {
+            match self.0.get_mut(&key) {
+                Some(term) if term.pods > 1 => term.pods -= 1,
+                _ => drop(self.0.remove(&key)),
+            }
+        }
+    }
+
+    pub fn bear_on(&self, pod: &Pod) -> bool {
+        self.0.values().any(|term| {
+            term.namespaces.as_ref().is_none_or(|listed| listed.iter().any(|name| name == pod.namespace()))
+                && term.selector.matches(pod.labels())
+        })
+    }
+}

@@ -1,0 +1,177 @@
+//! What is kept of each pod. There may be 150,000, so it is little.
+
+use std::fmt;
+use std::sync::Arc;
+
+use aliquot_model::{
+    Annotations, CardGrant, CardUuid, ContainerKind, Grant, Memory, Mode, PodRequest, Policy, Priority,
+    grants, shrinking,
+};
+use aliquot_placement::{Host, Load};
+use k8s_openapi::api::core::v1::ObjectReference;
+use tracing::warn;
+
+use super::Uid;
+use super::books::CardLoads;
+use super::influences::Held;
+use super::quotas::Class;
+use crate::objects::Pod;
+
+pub(super) struct Entry {
+    pub namespace: Box<str>,
+    pub name: Box<str>,
+    pub version: Box<str>,
+    pub priority: i32,
+    pub class: Class,
+    pub host: Host,
+    /// It has been deleted or evicted, and its containers may still run.
+    pub leaving: bool,
+    pub granted: Box<[Granted]>,
+    pub influences: Held,
+    /// The last list that it was in, or that was under way when it appeared.
+    pub list: u32,
+    /// `key=value` lines, since a map for each pod would outweigh everything else.
+    labels: Box<str>,
+}
+
+/// Names a pod to the API server and to people.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PodRef {
+    pub namespace: Box<str>,
+    pub name: Box<str>,
+    pub uid: Uid,
+}
+
+/// A bound container's grant, in a fraction of the room that a [`Grant`] takes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Granted {
+    pub container: Box<str>,
+    pub cards: Box<[CardGrant]>,
+    /// The MiB that stay booked on each card while the container shrinks.
+    pub kept_mib: Option<u32>,
+    /// The memory and share that the pod now asks for, if the grant can be resized.
+    pub asked: Option<(Memory, u8)>,
+    kind: ContainerKind,
+    terms: (Mode, Policy, Priority),
+}
+
+impl Entry {
+    pub fn new(pod: &Pod, influences: Held, list: u32) -> Self {
+        Self {
+            namespace: pod.namespace().into(),
+            name: pod.name().into(),
+            version: Box::default(),
+            priority: pod.spec.priority,
+            class: Class::of(pod),
+            host: pod.host(),
+            leaving: false,
+            granted: Box::default(),
+            influences,
+            list,
+            labels: Box::default(),
+        }
+    }
+
+    pub fn update(&mut self, pod: &Pod) {
+        self.version = pod.metadata.resource_version.as_deref().unwrap_or_default().into();
+        self.leaving |= pod.metadata.deletion_timestamp.is_some();
+        let lines = pod.labels().iter().flat_map(|(key, value)| [key, "=", value, "\n"]);
+        self.labels = lines.collect::<String>().into();
+    }
+
+    pub fn is_version_of(&self, pod: &Pod) -> bool {
+        pod.metadata.resource_version.as_deref() == Some(&self.version)
+    }
+
+    pub fn labels(&self) -> Annotations {
+        let pairs = self.labels.lines().filter_map(|line| line.split_once('='));
+        pairs.map(|(key, value)| (key.into(), value.into())).collect()
+    }
+}
+
+impl PodRef {
+    pub fn of(pod: &Pod) -> Self {
+        Self { namespace: pod.namespace().into(), name: pod.name().into(), uid: Arc::from(pod.uid()) }
+    }
+
+    pub fn object(&self) -> ObjectReference {
+        ObjectReference {
+            api_version: Some("v1".into()),
+            kind: Some("Pod".into()),
+            namespace: Some(self.namespace.to_string()),
+            name: Some(self.name.to_string()),
+            uid: Some(self.uid.to_string()),
+            ..ObjectReference::default()
+        }
+    }
+}
+
+impl fmt::Display for PodRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+impl Granted {
+    /// The grants of a bound pod's containers, in the order in which they start.
+    pub fn of_pod(pod: &Pod, request: Option<&PodRequest>) -> Box<[Self]> {
+        let read = |(kind, container): (ContainerKind, &str)| {
+            let annotation = |prefix: &str| pod.annotations().get(&format!("{prefix}{container}"));
+            let grant = annotation(grants::GRANT)?.parse().unwrap_or_else(|error| {
+                warn!(pod = %PodRef::of(pod), container, %error, "cannot read a grant, so its cards count as full");
+                whole_cards(annotation(grants::DEVICES).map_or("", String::as_str))
+            });
+            let asking =
+                request.and_then(|request| request.containers.iter().find(|asking| asking.name == container));
+            Some(Self {
+                container: container.into(),
+                cards: grant.cards().into(),
+                kept_mib: annotation(shrinking::BOOKED).and_then(|text| text.parse().ok()),
+                asked: asking
+                    .filter(|asking| !asking.whole && !grant.whole)
+                    .map(|asking| (asking.memory, asking.share)),
+                kind,
+                terms: (grant.mode, grant.policy, grant.priority),
+            })
+        };
+        pod.containers().filter_map(read).collect()
+    }
+
+    /// What these containers of one pod book on each card.
+    pub fn loads(containers: &[Self]) -> CardLoads {
+        let mut cards: Vec<CardUuid> =
+            containers.iter().flat_map(|one| &one.cards).map(|card| card.uuid).collect();
+        cards.sort_unstable();
+        cards.dedup();
+        let peak = |uuid| {
+            Load::peak_of_pod(containers.iter().filter_map(|one| Some((one.kind, one.load_on(uuid)?))))
+        };
+        cards.into_iter().map(|uuid| (uuid, peak(uuid))).collect()
+    }
+
+    fn load_on(&self, uuid: CardUuid) -> Option<Load> {
+        let card = self.cards.iter().find(|card| card.uuid == uuid)?;
+        Some(Load::of_container(card.memory_mib.max(self.kept_mib.unwrap_or(0)), card.share))
+    }
+
+    /// The grant of a container that can be resized.
+    pub fn grant(&self) -> Grant {
+        let (mode, policy, priority) = self.terms;
+        with_cards(Grant::new(mode, policy, priority), self.cards.iter().copied())
+    }
+}
+
+fn whole_cards(uuids: &str) -> Grant {
+    let mut grant = Grant::default();
+    grant.whole = true;
+    let uuids = uuids.split(',').filter_map(|uuid| uuid.parse().ok());
+    with_cards(grant, uuids.map(|uuid| CardGrant { uuid, memory_mib: 0, share: 100 }))
+}
+
+fn with_cards(mut grant: Grant, cards: impl Iterator<Item = CardGrant>) -> Grant {
+    for card in cards {
+        // Only a repeated card or one too many is refused, and neither was ever granted.
+        let _ = grant.push(card);
+    }
+    grant
+}

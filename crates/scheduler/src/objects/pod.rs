@@ -1,0 +1,193 @@
+use aliquot_model::{ContainerKind, ContainerView, PodRequest, PodView, RequestError, ResourceNames, keys};
+use aliquot_placement::Host;
+use k8s_openapi::api::core::v1 as api;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use super::{Lean, Quantities, host_of};
+
+pub type Pod = Lean<api::Pod, Spec, Status>;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Spec {
+    pub node_name: Option<String>,
+    pub priority: i32,
+    pub priority_class_name: String,
+    pub active_deadline_seconds: Option<i64>,
+    preemption_policy: String,
+    init_containers: Vec<Container>,
+    containers: Vec<Container>,
+    resources: Resources,
+    overhead: Quantities,
+    affinity: Affinities,
+    topology_spread_constraints: Vec<SpreadConstraint>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Status {
+    pub nominated_node_name: Option<String>,
+    pub qos_class: String,
+    phase: String,
+    start_time: Option<IgnoredAny>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Container {
+    name: String,
+    restart_policy: String,
+    resources: Resources,
+    env: Vec<Variable>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Resources {
+    limits: Quantities,
+    requests: Quantities,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+struct Variable {
+    name: String,
+    value: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Affinities {
+    node_affinity: NodeAffinity,
+    pod_affinity: PodAffinity,
+    pod_anti_affinity: PodAffinity,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct NodeAffinity {
+    #[serde(rename = "preferredDuringSchedulingIgnoredDuringExecution")]
+    preferred: Vec<IgnoredAny>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct PodAffinity {
+    #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
+    required: Vec<AffinityTerm>,
+    #[serde(rename = "preferredDuringSchedulingIgnoredDuringExecution")]
+    preferred: Vec<WeightedTerm>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct WeightedTerm {
+    pod_affinity_term: AffinityTerm,
+}
+
+/// The pods that an affinity or anti-affinity is about.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct AffinityTerm {
+    pub label_selector: Option<LabelSelector>,
+    pub namespace_selector: Option<LabelSelector>,
+    pub namespaces: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct SpreadConstraint {
+    when_unsatisfiable: String,
+}
+
+impl Pod {
+    /// `None` if it asks for no GPU, or is labelled to get none from Aliquot.
+    pub fn request(&self, names: &ResourceNames) -> Result<Option<PodRequest>, RequestError> {
+        if keys::WEBHOOK.iter().any(|key| self.labels().get(*key).is_some_and(|value| value == keys::IGNORE))
+        {
+            return Ok(None);
+        }
+        let containers = self.containers_in_order().map(|(kind, container)| container.view(kind)).collect();
+        PodRequest::of_admitted(&PodView { annotations: self.annotations(), containers }, names)
+    }
+
+    /// The containers' names and kinds, in the order in which they start.
+    pub fn containers(&self) -> impl Iterator<Item = (ContainerKind, &str)> {
+        self.containers_in_order().map(|(kind, container)| (kind, container.name.as_str()))
+    }
+
+    /// The CPU and memory that kube-scheduler books for it.
+    pub fn host(&self) -> Host {
+        let (mut lasting, mut peak) = (Host::default(), Host::default());
+        for (kind, container) in self.containers_in_order() {
+            let running = lasting + host_of(&container.resources.requests);
+            peak = peak.peak(running);
+            if kind != ContainerKind::Init {
+                lasting = running;
+            }
+        }
+        peak.peak(host_of(&self.spec.resources.requests)) + host_of(&self.spec.overhead)
+    }
+
+    pub fn is_finished(&self) -> bool {
+        matches!(self.status.phase.as_str(), "Succeeded" | "Failed")
+    }
+
+    /// Whether a kubelet has taken it up and not reported its end.
+    pub fn may_be_running(&self) -> bool {
+        self.status.start_time.is_some() && !self.is_finished()
+    }
+
+    pub fn may_preempt(&self) -> bool {
+        self.spec.preemption_policy != "Never"
+    }
+
+    /// Whether it states a wish about nodes that kube-scheduler weighs when it scores them.
+    pub fn has_preferences(&self) -> bool {
+        let Affinities { node_affinity, pod_affinity, pod_anti_affinity } = &self.spec.affinity;
+        node_affinity.preferred.len() + pod_affinity.preferred.len() + pod_anti_affinity.preferred.len() > 0
+            || self
+                .spec
+                .topology_spread_constraints
+                .iter()
+                .any(|rule| rule.when_unsatisfiable == "ScheduleAnyway")
+    }
+
+    /// The terms by which kube-scheduler scores this pod's node up or down for later pods.
+    pub fn influences(&self) -> impl Iterator<Item = &AffinityTerm> {
+        let Affinities { pod_affinity, pod_anti_affinity, .. } = &self.spec.affinity;
+        let preferred = pod_affinity.preferred.iter().chain(&pod_anti_affinity.preferred);
+        pod_affinity.required.iter().chain(preferred.map(|weighted| &weighted.pod_affinity_term))
+    }
+
+    fn containers_in_order(&self) -> impl Iterator<Item = (ContainerKind, &Container)> {
+        let init =
+            self.spec.init_containers.iter().map(|container| match container.restart_policy.as_str() {
+                "Always" => (ContainerKind::Sidecar, container),
+                _ => (ContainerKind::Init, container),
+            });
+        init.chain(self.spec.containers.iter().map(|container| (ContainerKind::App, container)))
+    }
+}
+
+impl Container {
+    fn view(&self, kind: ContainerKind) -> ContainerView<'_> {
+        ContainerView {
+            name: &self.name,
+            kind,
+            limits: pairs(&self.resources.limits),
+            requests: pairs(&self.resources.requests),
+            env: self
+                .env
+                .iter()
+                .filter_map(|variable| Some((variable.name.as_str(), variable.value.as_deref()?)))
+                .collect(),
+            ..ContainerView::default()
+        }
+    }
+}
+
+fn pairs(quantities: &Quantities) -> Vec<(&str, &str)> {
+    quantities.iter().map(|(name, quantity)| (name.as_str(), quantity.as_str())).collect()
+}

@@ -1,0 +1,64 @@
+use aliquot_model::{Mode, Policy, ResourceNames};
+use aliquot_placement::{Binpack, Scorer, Spread};
+use aliquot_service::ServiceOptions;
+use clap::ArgAction;
+
+use crate::index::{Index, Settings};
+
+#[derive(Clone, Debug, clap::Args)]
+pub struct Options {
+    /// The port of the verbs. They listen on 127.0.0.1, for the kube-scheduler in the same pod
+    #[arg(long, default_value_t = 9395)]
+    pub port: u16,
+    /// How nodes and cards are chosen for pods that do not say
+    #[arg(long, value_enum, default_value_t)]
+    pub policy: PlacementPolicy,
+    /// What new grants do at a limit: enforce or observe
+    #[arg(long, default_value = "enforce")]
+    pub mode: Mode,
+    /// What a share means for pods that do not say: burst, force or disable
+    #[arg(long, value_name = "POLICY", default_value = "burst")]
+    pub compute_policy: Policy,
+    /// Whether pods of lower priority are evicted to free cards
+    #[arg(long, value_name = "BOOL", default_value_t = true, action = ArgAction::Set)]
+    pub preemption: bool,
+    /// Other names for the resources, such as gpu=example.com/gpu,memory=example.com/gpumem
+    #[arg(long, value_name = "ROLE=NAME,...", default_value = "", hide_default_value = true)]
+    pub resource_names: ResourceNames,
+    /// kube-scheduler's Lease in this namespace. The extender works only while the kube-scheduler with
+    /// its own host name holds it. Without this, there must be only one replica
+    #[arg(long, value_name = "NAME")]
+    pub lease: Option<String>,
+    #[command(flatten)]
+    pub service: ServiceOptions,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum PlacementPolicy {
+    /// The fullest node and card that have room
+    #[default]
+    Binpack,
+    /// The emptiest node and card
+    Spread,
+}
+
+impl PlacementPolicy {
+    pub(crate) fn scorer(self) -> Box<dyn Scorer + Send> {
+        match self {
+            Self::Binpack => Box::new(Binpack),
+            Self::Spread => Box::new(Spread),
+        }
+    }
+}
+
+impl Options {
+    pub(crate) fn empty_index(&self) -> Index {
+        let settings = Settings {
+            names: self.resource_names.clone(),
+            mode: self.mode,
+            compute_policy: self.compute_policy,
+            preemption: self.preemption,
+        };
+        Index::new(settings, self.policy.scorer())
+    }
+}

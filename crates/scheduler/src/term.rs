@@ -1,0 +1,115 @@
+//! One stretch of leadership: an index, and the watches that feed it.
+
+use std::fmt::Debug;
+use std::pin::pin;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use aliquot_service::Events;
+use futures::StreamExt;
+use kube::runtime::watcher::{self, Event, watcher};
+use kube::{Api, Client, Resource};
+use serde::de::DeserializeOwned;
+use tokio::sync::{Notify, watch};
+use tracing::{info, warn};
+
+use crate::api::Writer;
+use crate::chores;
+use crate::index::Index;
+use crate::metrics::Metrics;
+
+const WATCH_RETRY: Duration = Duration::from_secs(1);
+/// Nodes, pods, quotas and disruption budgets.
+const WATCHES: usize = 4;
+
+/// What outlives terms.
+pub struct Extender {
+    pub writer: Writer,
+    pub events: Events,
+    pub metrics: Metrics,
+    /// `None` on a standby, and until a new leader's first lists are complete.
+    pub serving: watch::Sender<Option<Arc<Term>>>,
+}
+
+pub struct Term {
+    index: Mutex<Index>,
+    /// Wakes the filter that waits for the last pod's bind.
+    pub bind_arrived: Notify,
+}
+
+impl Term {
+    pub fn new(index: Index) -> Arc<Self> {
+        Arc::new(Self { index: Mutex::new(index), bind_arrived: Notify::new() })
+    }
+
+    pub fn index(&self) -> MutexGuard<'_, Index> {
+        self.index.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Extender {
+    pub fn new(writer: Writer, events: Events, metrics: Metrics) -> Self {
+        Self { writer, events, metrics, serving: watch::Sender::new(None) }
+    }
+
+    pub fn is_serving(&self, term: &Arc<Term>) -> bool {
+        self.serving.borrow().as_ref().is_some_and(|current| Arc::ptr_eq(current, term))
+    }
+
+    /// Runs a term until this future is dropped. It answers nothing before `opens`.
+    pub async fn lead(&self, client: &Client, index: Index, opens: Instant) {
+        let (term, listed, began) = (Term::new(index), watch::Sender::new(0), Instant::now());
+        let _resign = Resign(self);
+        let serve = async {
+            // The sender lives as long as this future.
+            let _ = listed.subscribe().wait_for(|&count| count == WATCHES).await;
+            tokio::time::sleep_until(opens.into()).await;
+            info!(
+                pods = term.index().pod_count(),
+                took_ms = began.elapsed().as_millis() as u64,
+                "listed the cluster"
+            );
+            self.serving.send_replace(Some(term.clone()));
+            chores::run(self, &term).await;
+        };
+        tokio::join!(
+            feed(client, &listed, |event| term.index().on_node(event)),
+            feed(client, &listed, |event| term.index().on_pod(event, Instant::now())),
+            feed(client, &listed, |event| term.index().on_quota(event)),
+            feed(client, &listed, |event| term.index().on_budget(event)),
+            serve,
+        );
+    }
+}
+
+struct Resign<'a>(&'a Extender);
+
+impl Drop for Resign<'_> {
+    fn drop(&mut self) {
+        self.0.serving.send_replace(None);
+    }
+}
+
+/// Counts itself in `listed` when its first list is complete.
+async fn feed<K>(client: &Client, listed: &watch::Sender<usize>, apply: impl Fn(Event<K>))
+where
+    K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
+{
+    let mut events = pin!(watcher(Api::<K>::all(client.clone()), watcher::Config::default()));
+    let mut is_first_list = true;
+    while let Some(event) = events.next().await {
+        match event {
+            Ok(event) => {
+                let ends_list = matches!(event, Event::InitDone);
+                apply(event);
+                if ends_list && std::mem::take(&mut is_first_list) {
+                    listed.send_modify(|count| *count += 1);
+                }
+            }
+            Err(error) => {
+                warn!(kind = %K::plural(&()), %error, "cannot watch");
+                tokio::time::sleep(WATCH_RETRY).await;
+            }
+        }
+    }
+}

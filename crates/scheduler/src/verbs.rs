@@ -1,0 +1,256 @@
+//! The HTTP side of filter, prioritize, preempt and bind.
+
+use std::collections::HashMap;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use axum::body::Bytes;
+use axum::extract::rejection::BytesRejection;
+use axum::extract::{DefaultBodyLimit, State};
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use axum::routing::post;
+use axum::{Json, Router};
+use serde::Deserialize;
+use tokio::time::timeout;
+use tracing::{debug, info, warn};
+
+use crate::index::{Bind, Eviction, PodRef, Refusal, Verdict, Write, Written};
+use crate::objects::Pod;
+use crate::term::{Extender, Term};
+use crate::wire::{
+    self, Amended, Binding, Candidates, Failed, Filtered, HostScore, Outcome, Proposal, Victim,
+};
+
+/// The largest pod that etcd takes, and 20,000 of the longest node names.
+const MOST_BYTES: usize = 8 << 20;
+/// A call that waits for a new leader's lists saves its pod a back-off. kube-scheduler waits 30 s.
+const LIST_WAIT: Duration = Duration::from_secs(20);
+/// A bind leaves kube-scheduler at once, unless it first waits for volumes.
+const BIND_WAIT: Duration = Duration::from_millis(500);
+
+type Body = Result<Bytes, BytesRejection>;
+
+pub fn routes(extender: Arc<Extender>) -> Router {
+    let unknown = async || {
+        Failure(StatusCode::NOT_FOUND, "the verbs are /filter, /prioritize, /preempt and /bind".into())
+    };
+    Router::new()
+        .route("/filter", post(filter))
+        .route("/prioritize", post(prioritize))
+        .route("/preempt", post(preempt))
+        .route("/bind", post(bind))
+        .fallback(unknown)
+        .layer(DefaultBodyLimit::max(MOST_BYTES))
+        .with_state(extender)
+}
+
+async fn filter(State(extender): State<Arc<Extender>>, body: Body) -> Result<Response, Failure> {
+    let (body, _timer) = (body?, extender.metrics.time("filter"));
+    let (pod, nodes) = candidates(&body)?;
+    let term = serving(&extender).await?;
+    await_last_bind(&term, &pod).await;
+    let verdict = term.index().filter(&pod, &nodes, Instant::now());
+    let reason = match verdict {
+        Verdict::Fits(node_names) => {
+            return Ok(Json(Filtered { node_names, ..Filtered::default() }).into_response());
+        }
+        Verdict::Refused(refusal) => refuse(&extender, &term, PodRef::of(&pod), refusal).await,
+    };
+    // kube-scheduler's own preemption cannot help, but it must keep a nomination that it has made.
+    let (nominated, others) =
+        nodes.iter().partition(|&&node| Some(node) == pod.status.nominated_node_name.as_deref());
+    let failed = |nodes| Failed { nodes, reason: &reason };
+    let answer = Filtered {
+        node_names: Vec::new(),
+        failed_nodes: failed(nominated),
+        failed_and_unresolvable_nodes: failed(others),
+    };
+    Ok(Json(answer).into_response())
+}
+
+async fn prioritize(State(extender): State<Arc<Extender>>, body: Body) -> Result<Response, Failure> {
+    let (body, _timer) = (body?, extender.metrics.time("prioritize"));
+    let (pod, nodes) = candidates(&body)?;
+    let scores = serving(&extender).await?.index().prioritize(&pod, &nodes);
+    Ok(Json(Vec::from_iter(scores.into_iter().map(|(host, score)| HostScore { host, score })))
+        .into_response())
+}
+
+async fn preempt(State(extender): State<Arc<Extender>>, body: Body) -> Result<Json<Amended>, Failure> {
+    let (body, _timer) = (body?, extender.metrics.time("preempt"));
+    let Proposal { pod, node_name_to_meta_victims: mut by_node } = parse(&body)?;
+    wire::check_pod(&PodRef::of(&pod)).map_err(Failure::malformed)?;
+    let uids =
+        |victims: &wire::Victims| victims.pods.iter().flatten().map(|victim| victim.uid.clone()).collect();
+    let mut chosen: HashMap<_, _> =
+        by_node.iter().map(|(node, victims)| (node.clone(), uids(victims))).collect();
+    serving(&extender).await?.index().amend_victims(&pod, &mut chosen);
+    by_node.retain(|node, victims| {
+        victims.pods = chosen.remove(node).map(|uids| uids.into_iter().map(|uid| Victim { uid }).collect());
+        victims.pods.is_some()
+    });
+    Ok(Json(Amended { node_name_to_meta_victims: by_node }))
+}
+
+async fn bind(State(extender): State<Arc<Extender>>, body: Body) -> Result<Json<Outcome>, Failure> {
+    let (body, _timer) = (body?, extender.metrics.time("bind"));
+    let binding: Binding = parse(&body)?;
+    let (pod, node) = (binding.pod(), binding.node);
+    wire::check_pod(&pod).and_then(|()| wire::check_name("Node", &node)).map_err(Failure::malformed)?;
+    let term = serving(&extender).await?;
+    let begun = term.index().begin_bind(&pod, &node, Instant::now());
+    term.bind_arrived.notify_waiters();
+    let outcome = match begun {
+        Ok(Bind::Done) => Ok(()),
+        // In a task, so that the index hears how it ended even if kube-scheduler hangs up.
+        Ok(Bind::Write(write)) => tokio::spawn(send_binding(extender.clone(), term, pod, node, write))
+            .await
+            .unwrap_or_else(|error| Err(error.to_string())),
+        Err(reason) => {
+            warn!(%pod, node, reason, "cannot bind");
+            extender.metrics.binds.count("refused");
+            Err(reason)
+        }
+    };
+    Ok(Json(Outcome { error: outcome.err().unwrap_or_default() }))
+}
+
+async fn send_binding(
+    extender: Arc<Extender>,
+    term: Arc<Term>,
+    pod: PodRef,
+    node: String,
+    write: Write,
+) -> Result<(), String> {
+    let turn = extender.writer.turn().await;
+    if !extender.is_serving(&term) {
+        return Err("this replica no longer leads".into());
+    }
+    let result = turn.bind(&pod, &node, &write.annotations).await;
+    let written = match result.as_ref().map_err(|error| error.code()) {
+        Ok(()) => Written::Yes,
+        // A conflict may mean that it is bound already.
+        Err(Some(400..=407 | 410..=499)) => Written::No,
+        Err(_) => Written::Perhaps,
+    };
+    term.index().end_bind(&pod.uid, written, Instant::now());
+    if let Err(error) = result {
+        if error.code() == Some(404) {
+            term.index().vanished(&pod.uid);
+        }
+        warn!(%pod, node, %error, "cannot bind");
+        extender.metrics.binds.count("failed");
+        return Err(error.to_string());
+    }
+    extender.metrics.binds.count("done");
+    let Write { request, cards, left, .. } = write;
+    if !request.is_empty() {
+        info!(%pod, request, %node, on = cards, left, "placed");
+        extender.events.normal(
+            pod.object(),
+            "Granted",
+            format!("{request} on {node} {cards}, leaving {left}"),
+        );
+    }
+    Ok(())
+}
+
+/// Tells of a refusal and carries out its evictions. Returns the reason for kube-scheduler.
+async fn refuse(extender: &Extender, term: &Term, pod: PodRef, refusal: Refusal) -> String {
+    let Refusal { request, mut reason, is_news, evictions } = refusal;
+    extender.metrics.refusals.inc();
+    for Eviction { victim, node } in evictions {
+        match extender.writer.turn().await.evict(&victim).await {
+            Err(error) if error.code() != Some(404) => {
+                term.index().abandon_preemption(&pod.uid);
+                reason =
+                    format!("needs {request}; a pod of lower priority on {node} cannot be evicted: {error}");
+                break;
+            }
+            _ => term.index().evicted(&victim.uid),
+        }
+        info!(%pod, %victim, %node, "preempted");
+        extender.metrics.evictions.inc();
+        // The victim's owner may have no right to see the other pod's name.
+        let message = format!(
+            "evicted from {node} for pod {}, which has a higher priority and needs {request}",
+            pod.uid
+        );
+        extender.events.normal(victim.object(), "Preempted", message);
+    }
+    if is_news {
+        info!(%pod, request, reason, "nothing fits");
+        extender.events.warning(pod.object(), "NoRoom", reason.as_str());
+    }
+    reason
+}
+
+async fn serving(extender: &Extender) -> Result<Arc<Term>, Failure> {
+    let mut serving = extender.serving.subscribe();
+    let term =
+        timeout(LIST_WAIT, serving.wait_for(Option::is_some)).await.ok().and_then(|term| term.ok()?.clone());
+    term.ok_or_else(|| {
+        Failure(
+            StatusCode::SERVICE_UNAVAILABLE,
+            "this replica does not lead, or is still listing the cluster".into(),
+        )
+    })
+}
+
+async fn await_last_bind(term: &Term, pod: &Pod) {
+    let decided = async {
+        loop {
+            let mut arrived = pin!(term.bind_arrived.notified());
+            arrived.as_mut().enable();
+            if !term.index().is_undecided(pod) {
+                break;
+            }
+            arrived.await;
+        }
+    };
+    if timeout(BIND_WAIT, decided).await.is_err() {
+        debug!("going on without the last pod's bind");
+    }
+}
+
+fn candidates(body: &[u8]) -> Result<(Pod, Vec<&str>), Failure> {
+    let Candidates { pod, node_names } = parse(body)?;
+    wire::check_pod(&PodRef::of(&pod)).map_err(Failure::malformed)?;
+    let missing = || Failure::malformed("it has no NodeNames; set nodeCacheCapable: true for this extender");
+    Ok((pod, node_names.ok_or_else(missing)?))
+}
+
+fn parse<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T, Failure> {
+    serde_json::from_slice(body).map_err(Failure::malformed)
+}
+
+/// A call that changed nothing. kube-scheduler shows only the status, so the cause is logged too.
+struct Failure(StatusCode, String);
+
+impl Failure {
+    fn malformed(cause: impl ToString) -> Self {
+        let cause: String = cause.to_string().chars().take(400).collect();
+        Self(StatusCode::BAD_REQUEST, format!("the call is malformed: {cause}"))
+    }
+}
+
+impl From<BytesRejection> for Failure {
+    fn from(rejection: BytesRejection) -> Self {
+        match rejection.status() {
+            status @ StatusCode::PAYLOAD_TOO_LARGE => {
+                Self(status, format!("the call is larger than {} MiB", MOST_BYTES >> 20))
+            }
+            status => Self(status, rejection.body_text()),
+        }
+    }
+}
+
+impl IntoResponse for Failure {
+    fn into_response(self) -> Response {
+        let Self(status, error) = self;
+        warn!(status = status.as_u16(), error, "refused a call");
+        (status, Json(Outcome { error })).into_response()
+    }
+}

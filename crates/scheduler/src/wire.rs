@@ -1,0 +1,119 @@
+//! kube-scheduler's extender protocol, as it is spoken to an extender that is `nodeCacheCapable`.
+
+use std::collections::HashMap;
+
+use serde::{Deserialize, Serialize, Serializer};
+
+use crate::index::PodRef;
+use crate::objects::Pod;
+
+/// The arguments of filter and of prioritize.
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Candidates<'a> {
+    pub pod: Pod,
+    #[serde(borrow)]
+    pub node_names: Option<Vec<&'a str>>,
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Filtered<'a> {
+    pub node_names: Vec<&'a str>,
+    /// kube-scheduler may try its own preemption on these.
+    pub failed_nodes: Failed<'a>,
+    pub failed_and_unresolvable_nodes: Failed<'a>,
+}
+
+/// kube-scheduler's message lists each distinct reason, so all nodes get the same one.
+#[derive(Default)]
+pub struct Failed<'a> {
+    pub nodes: Vec<&'a str>,
+    pub reason: &'a str,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct HostScore<'a> {
+    pub host: &'a str,
+    pub score: u32,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Binding {
+    pod_name: String,
+    pod_namespace: String,
+    #[serde(rename = "PodUID")]
+    pod_uid: String,
+    pub node: String,
+}
+
+/// The arguments of preempt.
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Proposal {
+    pub pod: Pod,
+    pub node_name_to_meta_victims: HashMap<String, Victims>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Amended {
+    pub node_name_to_meta_victims: HashMap<String, Victims>,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct Victims {
+    #[serde(rename = "Pods")]
+    pub pods: Option<Vec<Victim>>,
+    #[serde(rename = "NumPDBViolations", default)]
+    pub budget_violations: i64,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct Victim {
+    #[serde(rename = "UID")]
+    pub uid: String,
+}
+
+/// The answer to bind, and to any call that fails. Empty is success.
+#[derive(Default, Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Outcome {
+    pub error: String,
+}
+
+impl Serialize for Failed<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.nodes.iter().map(|node| (node, self.reason)))
+    }
+}
+
+impl Binding {
+    pub fn pod(&self) -> PodRef {
+        PodRef {
+            namespace: self.pod_namespace.as_str().into(),
+            name: self.pod_name.as_str().into(),
+            uid: self.pod_uid.as_str().into(),
+        }
+    }
+}
+
+/// Names go into API paths and log lines, so only what Kubernetes allows in one passes.
+pub fn check_name(field: &str, name: &str) -> Result<(), String> {
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-.".contains(&byte);
+    if name.starts_with(|first: char| first.is_ascii_alphanumeric())
+        && name.len() <= 253
+        && name.bytes().all(is_allowed)
+    {
+        return Ok(());
+    }
+    Err(format!("{field} is {:?}, which is not a valid name", name.chars().take(80).collect::<String>()))
+}
+
+pub fn check_pod(pod: &PodRef) -> Result<(), String> {
+    check_name("the pod's name", &pod.name)?;
+    check_name("the pod's namespace", &pod.namespace)?;
+    check_name("the pod's UID", &pod.uid)
+}
