@@ -1,0 +1,78 @@
+//! Stored formats. Running clusters hold these texts, so no release may stop reading them.
+
+use aliquot_model::{Card, Grant, Inventory, NvLink, cordoned_cards, grants};
+
+use crate::*;
+
+const INVENTORY_V1: &str = concat!(
+    r#"{"version":1,"cards":[{"uuid":"GPU-01234567-89ab-cdef-0123-456789abcdef","index":0,"#,
+    r#""model":"NVIDIA H100 80GB HBM3","memoryMiB":81559,"outsideMiB":512,"slots":10,"healthy":true,"#,
+    r#""numaNode":1,"nvlinks":[{"peer":1,"links":18}]}]}"#
+);
+
+fn card() -> Card {
+    Card {
+        uuid: UUID_A.parse().unwrap(),
+        index: 0,
+        model: "NVIDIA H100 80GB HBM3".into(),
+        memory_mib: 81_559,
+        outside_mib: 512,
+        slots: 10,
+        healthy: true,
+        numa_node: Some(1),
+        nvlinks: vec![NvLink { peer: 1, links: 18 }],
+    }
+}
+
+#[test]
+fn the_inventory_is_pinned_and_skips_later_fields() {
+    let inventory = Inventory { cards: vec![card()] };
+    assert_eq!(inventory.to_string(), INVENTORY_V1);
+    assert_eq!(INVENTORY_V1.parse::<Inventory>().unwrap(), inventory);
+    let later = INVENTORY_V1.replace(r#""index""#, r#""watts":700,"index""#);
+    assert_eq!(later.parse::<Inventory>().unwrap(), inventory);
+}
+
+#[test]
+fn a_bad_inventory_says_what_is_wrong() {
+    let cases = [
+        (r#"{"version":2,"cards":"anything"}"#.into(), "version 2"),
+        (INVENTORY_V1.replace("GPU-0", "CPU-0"), "not a card UUID"),
+        (INVENTORY_V1[..40].into(), "malformed"),
+        (Inventory { cards: vec![card(); 2] }.to_string(), "twice"),
+        (Inventory { cards: vec![card(); 65] }.to_string(), "65 cards"),
+    ];
+    for (text, words) in cases {
+        let message = text.parse::<Inventory>().unwrap_err().to_string();
+        assert!(message.contains(words), "{message}");
+    }
+}
+
+#[test]
+fn the_grant_annotations_are_pinned() {
+    let line =
+        format!("v=1 mode=enforce policy=burst priority=1 card={UUID_A}:4096:30 card={UUID_B}:2048:30");
+    let grant: Grant = line.parse().unwrap();
+    let expected = annotations(&[
+        ("grant.aliquot.dev/main", &line),
+        ("devices.aliquot.dev/main", &format!("{UUID_A},{UUID_B}")),
+        ("memory.aliquot.dev/main", "2048m"),
+        ("share.aliquot.dev/main", "30"),
+    ]);
+    assert_eq!(Annotations::from(grants::annotations("main", &grant)), expected);
+    assert_eq!(grants::read(&expected).collect::<Vec<_>>(), [("main", Ok(grant))]);
+    assert!(expected.keys().all(|key| grants::is_guarded(key)));
+    assert!(!grants::is_guarded("aliquot.dev/containers"));
+}
+
+#[test]
+fn cordons_add_up_over_both_spellings() {
+    let node = annotations(&[
+        ("aliquot.dev/device-cordon", UUID_A),
+        ("hami.io/device-cordon", &format!("card0, {UUID_B},")),
+    ]);
+    assert_eq!(
+        cordoned_cards(&node),
+        (vec![UUID_A.parse().unwrap(), UUID_B.parse().unwrap()], vec!["card0"])
+    );
+}
