@@ -44,10 +44,7 @@ fn main() -> anyhow::Result<()> {
 
     let mut roots = RootCertStore::empty();
     roots.add(identity.cert.der().clone())?;
-    let mut client = Client::connect(
-        address,
-        ClientConfig::builder().with_root_certificates(roots).with_no_client_auth(),
-    )?;
+    let mut client = Client::connect(address, roots)?;
     println!("{:<44} {:>8} {:>8} {:>8} {:>8}", "review", "KiB", "p50 ms", "p99 ms", "max ms");
     for (containers, variables) in [(1, 10), (4, 50)] {
         let mut pod = pod(containers, variables);
@@ -103,7 +100,9 @@ fn pod(containers: usize, variables: usize) -> Value {
 }
 
 impl Client {
-    fn connect(address: SocketAddr, config: ClientConfig) -> anyhow::Result<Self> {
+    fn connect(address: SocketAddr, roots: RootCertStore) -> anyhow::Result<Self> {
+        #[allow(deprecated, reason = "ring is the workspace's one provider")]
+        let config = ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
         let socket = TcpStream::connect(address).context("the webhook does not listen")?;
         socket.set_nodelay(true)?;
         let tls = ClientConnection::new(Arc::new(config), "localhost".try_into()?)?;
