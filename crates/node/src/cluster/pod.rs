@@ -1,0 +1,78 @@
+use aliquot_model::{Grant, grants, shrinking};
+use k8s_openapi::api::core::v1::{ContainerStatus, ObjectReference, Pod};
+use kube::ResourceExt;
+
+/// The little that the agent keeps of a pod.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct PodInfo {
+    pub uid: String,
+    pub namespace: String,
+    pub name: String,
+    /// None of its containers will run again.
+    pub ended: bool,
+    pub terminating: bool,
+    pub containers: Vec<ContainerInfo>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ContainerInfo {
+    pub name: String,
+    /// The runtime's ID, without its scheme.
+    pub id: Option<String>,
+    /// An init container that has done its work.
+    pub finished: bool,
+    pub grant: Option<Box<Grant>>,
+    /// What stays booked on each card while the container shrinks to its grant.
+    pub booked_mib: Option<u32>,
+}
+
+impl PodInfo {
+    pub fn reference(&self) -> ObjectReference {
+        ObjectReference {
+            api_version: Some("v1".into()),
+            kind: Some("Pod".into()),
+            namespace: Some(self.namespace.clone()),
+            name: Some(self.name.clone()),
+            uid: Some(self.uid.clone()),
+            ..ObjectReference::default()
+        }
+    }
+}
+
+impl From<&Pod> for PodInfo {
+    fn from(pod: &Pod) -> Self {
+        let (spec, status) = (pod.spec.as_ref(), pod.status.as_ref());
+        let init_names = spec.iter().flat_map(|spec| spec.init_containers.iter().flatten()).map(|c| &c.name);
+        let names = spec.iter().flat_map(|spec| &spec.containers).map(|c| &c.name);
+        let debug_names =
+            spec.iter().flat_map(|spec| spec.ephemeral_containers.iter().flatten()).map(|c| &c.name);
+        let init_statuses = status.and_then(|status| status.init_container_statuses.as_deref());
+        let statuses = status.and_then(|status| status.container_statuses.as_deref());
+        let debug_statuses = status.and_then(|status| status.ephemeral_container_statuses.as_deref());
+        let mut containers: Vec<_> =
+            init_names.map(|name| container(pod, name, init_statuses, true)).collect();
+        containers.extend(names.map(|name| container(pod, name, statuses, false)));
+        containers.extend(debug_names.map(|name| container(pod, name, debug_statuses, false)));
+        Self {
+            uid: pod.uid().unwrap_or_default(),
+            namespace: pod.namespace().unwrap_or_default(),
+            name: pod.name_any(),
+            ended: matches!(status.and_then(|status| status.phase.as_deref()), Some("Succeeded" | "Failed")),
+            terminating: pod.metadata.deletion_timestamp.is_some(),
+            containers,
+        }
+    }
+}
+
+fn container(pod: &Pod, name: &str, statuses: Option<&[ContainerStatus]>, init: bool) -> ContainerInfo {
+    let status = statuses.into_iter().flatten().find(|status| status.name == name);
+    let exit = status.and_then(|status| status.state.as_ref()?.terminated.as_ref());
+    let annotation = |prefix| pod.annotations().get(&format!("{prefix}{name}"));
+    ContainerInfo {
+        name: name.into(),
+        id: status.and_then(|status| status.container_id.as_ref()?.rsplit('/').next().map(String::from)),
+        finished: init && exit.is_some_and(|exit| exit.exit_code == 0),
+        grant: annotation(grants::GRANT).and_then(|line| line.parse().ok()).map(Box::new),
+        booked_mib: annotation(shrinking::BOOKED).and_then(|mib| mib.parse().ok()),
+    }
+}

@@ -1,0 +1,177 @@
+//! The node's metrics. Most are drawn from the latest report at each scrape, so an ended container
+//! leaves no series behind.
+
+use std::fmt;
+
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::DescriptorEncoder;
+use prometheus_client::metrics::MetricType::{self, Counter as Total, Gauge};
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::registry::Registry;
+use tokio::sync::watch;
+
+use crate::driver::CardReading;
+use crate::report::{CardReport, CardUse, ContainerReport, Report, Violation};
+
+type Labels = Vec<(&'static str, String)>;
+/// Name, type, help, and the value if there is one.
+type Metric<T> = (&'static str, MetricType, &'static str, fn(&T) -> Option<f64>);
+
+#[rustfmt::skip]
+const NODE: [Metric<Report>; 3] = [
+    ("aliquot_node_driver_ok", Gauge, "Whether NVML loads and names every card", |node| flag(node.driver_error.is_none())),
+    ("aliquot_node_registered", Gauge, "Whether kubelet uses this device plugin", |node| flag(node.registered)),
+    ("aliquot_node_rival_plugin", Gauge, "Whether another device plugin serves the resource", |node| flag(node.rival_plugin)),
+];
+
+#[rustfmt::skip]
+const CARD: [Metric<CardReport>; 5] = [
+    ("aliquot_node_card_healthy", Gauge, "Whether the card is healthy", |card| flag(card.fault.is_none())),
+    ("aliquot_node_card_memory_bytes", Gauge, "Memory that programs can allocate", |card| Some(card.memory_bytes as f64)),
+    ("aliquot_node_card_memory_used_bytes", Gauge, "Memory in use", |card| Some(card.used_bytes? as f64)),
+    ("aliquot_node_card_memory_outside_bytes", Gauge, "Memory in use that no grant covers", |card| Some(card.outside_bytes as f64)),
+    ("aliquot_node_card_busy_ratio", Gauge, "Part of the time in which a kernel ran, 0 to 1", |card| Some(f64::from(card.busy_percent?) / 100.0)),
+];
+
+#[rustfmt::skip]
+const USE: [Metric<CardUse>; 7] = [
+    ("aliquot_container_memory_granted_bytes", Gauge, "Memory granted", |on| Some(on.granted_bytes as f64)),
+    ("aliquot_container_memory_used_bytes", Gauge, "Memory in use", |on| Some(on.used_bytes as f64)),
+    ("aliquot_container_share_granted_ratio", Gauge, "Share granted, 0 to 1", |on| Some(f64::from(on.granted_share) / 100.0)),
+    ("aliquot_container_share_used_ratio", Gauge, "Share used since the reading before, 0 to 1", |on| Some(on.used_share / 100.0)),
+    ("aliquot_container_gpu_seconds", Total, "GPU time charged", |on| Some(on.busy_seconds)),
+    ("aliquot_container_wait_seconds", Total, "Time that launches were held back", |on| Some(on.waited_seconds)),
+    ("aliquot_container_refused_allocations", Total, "Allocations refused at the limit", |on| Some(on.refusals as f64)),
+];
+
+#[rustfmt::skip]
+const HAMI: [Metric<CardUse>; 3] = [
+    ("hami_vgpu_memory_limit_bytes", Gauge, "Memory granted", |on| Some(on.granted_bytes as f64)),
+    ("hami_vgpu_memory_used_bytes", Gauge, "Memory in use", |on| Some(on.used_bytes as f64)),
+    ("hami_container_device_utilization_ratio", Gauge, "Share used, 0 to 100", |on| Some(on.used_share)),
+];
+
+const ENFORCED: Metric<ContainerReport> = (
+    "aliquot_container_enforced",
+    Gauge,
+    "Whether the library holds all its GPU processes to the grant",
+    |of| flag(of.enforced?),
+);
+const VIOLATION: Metric<bool> = (
+    "aliquot_container_violation",
+    Gauge,
+    "Whether the container escapes its grant in this way",
+    |&present| flag(present),
+);
+
+fn flag(set: bool) -> Option<f64> {
+    Some(set.into())
+}
+
+/// The metrics that count what happens between scrapes.
+#[derive(Default)]
+pub struct Counters {
+    pub allocations: Counter,
+    pub evictions: Counter,
+    pub xids: XidCounts,
+}
+
+#[derive(Clone, Default)]
+pub struct XidCounts(Family<Labels, Counter>);
+
+impl XidCounts {
+    pub fn add(&self, card: &CardReading) {
+        for xid in &card.xids {
+            self.0
+                .get_or_create(&vec![("device_uuid", card.info.uuid.to_string()), ("xid", xid.to_string())])
+                .inc();
+        }
+    }
+}
+
+pub fn register(registry: &mut Registry, node: &str, report: watch::Receiver<Report>) -> Counters {
+    let counters = Counters::default();
+    let own = registry.sub_registry_with_label(("node".into(), node.to_string().into()));
+    own.register("aliquot_node_allocations", "Containers prepared for kubelet", counters.allocations.clone());
+    own.register("aliquot_node_evictions", "Pods evicted for a violation", counters.evictions.clone());
+    own.register("aliquot_node_card_xid_errors", "Xid errors, ignored ones too", counters.xids.0.clone());
+    own.register_collector(Box::new(Latest(report)));
+    counters
+}
+
+#[derive(Debug)]
+struct Latest(watch::Receiver<Report>);
+
+impl Collector for Latest {
+    fn encode(&self, mut page: DescriptorEncoder) -> fmt::Result {
+        let report = self.0.borrow().clone();
+        encode(&mut page, &NODE, &[(vec![], &report)])?;
+        encode(
+            &mut page,
+            &CARD,
+            &report.cards.iter().map(|card| (card_labels(card), card)).collect::<Vec<_>>(),
+        )?;
+        let (mut uses, mut hami_uses, mut containers, mut violations) = (vec![], vec![], vec![], vec![]);
+        for container in &report.containers {
+            let labels = container_labels(container);
+            let with = |more: &[(&'static str, String)]| [&labels[..], more].concat();
+            for (index, on) in container.cards.iter().enumerate() {
+                let uuid = ("device_uuid", on.uuid.clone());
+                hami_uses.push((with(&[("vdevice_index", index.to_string()), uuid.clone()]), on));
+                uses.push((with(&[uuid]), on));
+            }
+            for kind in Violation::KNOWN {
+                let present = if container.violations.contains(&kind) { &true } else { &false };
+                violations.push((with(&[("kind", kind.name().into())]), present));
+            }
+            containers.push((labels, container));
+        }
+        encode(&mut page, &USE, &uses)?;
+        encode(&mut page, &[ENFORCED], &containers)?;
+        encode(&mut page, &[VIOLATION], &violations)?;
+        encode(&mut page, &HAMI, &hami_uses)
+    }
+}
+
+fn card_labels(card: &CardReport) -> Labels {
+    vec![
+        ("device_uuid", card.uuid.clone()),
+        ("device_index", card.index.to_string()),
+        ("device_type", card.model.clone()),
+    ]
+}
+
+fn container_labels(of: &ContainerReport) -> Labels {
+    vec![("namespace", of.namespace.clone()), ("pod", of.pod.clone()), ("container", of.container.clone())]
+}
+
+fn encode<T>(page: &mut DescriptorEncoder, metrics: &[Metric<T>], subjects: &[(Labels, &T)]) -> fmt::Result {
+    for &(name, kind, help, value) in metrics {
+        let mut family = page.encode_descriptor(name, help, None, kind)?;
+        for (labels, value) in subjects.iter().filter_map(|(labels, subject)| Some((labels, value(subject)?)))
+        {
+            let mut series = family.encode_family(labels)?;
+            match kind {
+                Total => series.encode_counter::<Labels, f64, f64>(&value, None)?,
+                _ => series.encode_gauge(&value)?,
+            }
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_page_is_pinned() {
+        let report = serde_json::from_str(include_str!("../fixtures/report-v1.json")).unwrap();
+        let (mut registry, mut page) = (Registry::default(), String::new());
+        register(&mut registry, "node1", watch::channel(report).1);
+        prometheus_client::encoding::text::encode(&mut page, &registry).unwrap();
+        let series: String = page.split_inclusive('\n').filter(|line| !line.starts_with('#')).collect();
+        assert!(series == include_str!("../fixtures/metrics.txt"), "the page is now:\n{series}");
+    }
+}

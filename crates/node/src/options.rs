@@ -1,0 +1,53 @@
+use std::path::PathBuf;
+
+use aliquot_service::ServiceOptions;
+
+use crate::settings::Settings;
+
+#[derive(Debug, clap::Args)]
+pub struct Options {
+    /// Print the cards and whose processes hold their memory, then exit. Needs no cluster
+    #[arg(long, value_name = "FORMAT", value_enum, num_args = 0..=1, default_missing_value = "text")]
+    pub(crate) report: Option<ReportFormat>,
+    /// This node's name in the cluster
+    #[arg(long, value_name = "NAME", env = "NODE_NAME", required_unless_present = "report")]
+    pub(crate) node_name: Option<String>,
+    /// The resource under which slots are advertised
+    #[arg(long, value_name = "NAME", default_value = "nvidia.com/gpu")]
+    pub(crate) resource_name: String,
+    /// Kubelet's folder of device plugins. The path must be the same here and on the node
+    #[arg(long, value_name = "FOLDER", default_value = "/var/lib/kubelet/device-plugins")]
+    pub(crate) device_plugin_dir: PathBuf,
+    /// A folder on a tmpfs, for what the tenants of a card share. The same path here and on the node
+    #[arg(long, value_name = "FOLDER", default_value = "/run/aliquot")]
+    pub(crate) run_dir: PathBuf,
+    /// The preload library to install on the node
+    #[arg(long, value_name = "FILE", default_value = "/usr/local/lib/aliquot/libaliquot.so")]
+    pub(crate) library: PathBuf,
+    /// slotsPerCard, reservedMemory, hiddenCards and overrides, as in the chart's values
+    #[arg(long, value_name = "JSON", default_value = "{}")]
+    pub(crate) settings: Settings,
+    /// Xid errors that are an application's fault, and leave a card healthy
+    #[arg(long, value_name = "XIDS", value_delimiter = ',', default_value = "13,31,43,45,68,109")]
+    pub(crate) ignored_xids: Vec<u64>,
+    /// How long a card stays unhealthy after any other Xid error
+    #[arg(long, value_name = "SECONDS", default_value_t = 300)]
+    pub(crate) xid_recovery_seconds: u32,
+    /// Evict pods that hold more memory than their grant
+    #[arg(long)]
+    pub(crate) evict_over_grant: bool,
+    /// Evict pods that use their slice without the library
+    #[arg(long)]
+    pub(crate) evict_without_library: bool,
+    /// The agent's own DaemonSet. Once that is deleted, the agent leaves nothing behind
+    #[arg(long, value_name = "NAME")]
+    pub(crate) daemon_set: Option<String>,
+    #[command(flatten)]
+    pub(crate) service: ServiceOptions,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+pub(crate) enum ReportFormat {
+    Text,
+    Json,
+}

@@ -1,0 +1,177 @@
+//! What the agent sees of its node: the JSON at `/report` and of `aliquot node --report json`.
+//!
+//! Readers skip fields that they do not know, so a field can be added without a new version.
+
+use std::fmt;
+
+use aliquot_limits::MIB;
+use serde::{Deserialize, Serialize};
+
+pub const VERSION: u32 = 1;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Report {
+    pub version: u32,
+    pub driver_version: Option<String>,
+    /// Why NVML cannot be used, or cannot name one of its cards.
+    pub driver_error: Option<String>,
+    /// Kubelet sends its `Allocate` calls to this agent.
+    pub registered: bool,
+    /// Another device plugin serves the same resource.
+    pub rival_plugin: bool,
+    pub cards: Vec<CardReport>,
+    pub containers: Vec<ContainerReport>,
+    /// Only in the one-shot report: the status port is open to the whole cluster.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub processes: Vec<ProcessReport>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct CardReport {
+    pub uuid: String,
+    pub index: u32,
+    pub model: String,
+    /// What programs can allocate.
+    pub memory_bytes: u64,
+    pub used_bytes: Option<u64>,
+    /// The part of the use that no grant covers.
+    pub outside_bytes: u64,
+    pub busy_percent: Option<u32>,
+    /// Why the card is unhealthy.
+    pub fault: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct ContainerReport {
+    pub namespace: String,
+    pub pod: String,
+    #[serde(rename = "podUID")]
+    pub pod_uid: String,
+    pub container: String,
+    /// Whether the library holds all its GPU processes to the grant. Absent if it has none, or whole cards.
+    pub enforced: Option<bool>,
+    /// Only those that have lasted some seconds.
+    pub violations: Vec<Violation>,
+    /// Those of the grant, in its order, then any others on which it holds memory.
+    pub cards: Vec<CardUse>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct CardUse {
+    pub uuid: String,
+    pub granted_bytes: u64,
+    pub granted_share: u8,
+    /// The driver's figure, or the ledger's where that is higher, as it is for managed memory.
+    pub used_bytes: u64,
+    /// Percent of the card's time since the reading before.
+    pub used_share: f64,
+    pub busy_seconds: f64,
+    pub waited_seconds: f64,
+    pub refusals: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Violation {
+    OverGrant,
+    WithoutLibrary,
+    /// It uses a card, and Aliquot granted it nothing.
+    WithoutGrant,
+    /// Of a kind that a later release added.
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ProcessReport {
+    pub pid: u32,
+    pub command: Option<String>,
+    pub card: String,
+    pub used_bytes: u64,
+    pub owner: Owner,
+    /// Whether it has the library loaded, where the reader may look.
+    pub library: Option<bool>,
+}
+
+/// Whom a process belongs to, by its cgroup.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "kebab-case")]
+pub enum Owner {
+    Pod {
+        #[serde(rename = "podUID")]
+        pod_uid: String,
+        #[serde(rename = "containerID")]
+        container_id: Option<String>,
+    },
+    /// Outside Kubernetes.
+    Host,
+    /// It has ended, or is in a PID namespace that the reader cannot see.
+    Unknown,
+}
+
+impl Violation {
+    pub const KNOWN: [Self; 3] = [Self::OverGrant, Self::WithoutLibrary, Self::WithoutGrant];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::OverGrant => "over-grant",
+            Self::WithoutLibrary => "without-library",
+            Self::WithoutGrant => "without-grant",
+            Self::Other => "other",
+        }
+    }
+}
+
+impl fmt::Display for Owner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Pod { pod_uid, container_id: None } => write!(f, "pod {pod_uid}"),
+            Self::Pod { pod_uid, container_id: Some(id) } => write!(f, "pod {pod_uid}, container {id:.12}"),
+            Self::Host => f.write_str("outside Kubernetes"),
+            Self::Unknown => f.write_str("not visible from here"),
+        }
+    }
+}
+
+/// The cards and their processes, for a person.
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "driver {}", self.driver_version.as_deref().unwrap_or("of unknown version"))?;
+        for card in &self.cards {
+            let used = card.used_bytes.map_or("?".into(), |bytes| (bytes / MIB).to_string());
+            let state = card.fault.as_ref().map_or("healthy".into(), |fault| format!("unhealthy: {fault}"));
+            let (index, uuid, model, total) = (card.index, &card.uuid, &card.model, card.memory_bytes / MIB);
+            writeln!(f, "card {index}  {uuid}  {model}  {used} of {total} MiB used  {state}")?;
+            for process in self.processes.iter().filter(|process| process.card == card.uuid) {
+                let command = process.command.as_deref().unwrap_or("?").escape_debug();
+                let library = match process.library {
+                    Some(true) => ", under the library",
+                    Some(false) => ", without the library",
+                    None => "",
+                };
+                let (pid, mib, owner) = (process.pid, process.used_bytes / MIB, &process.owner);
+                writeln!(f, "  pid {pid}  {command}  {mib} MiB  {owner}{library}")?;
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn version_1_is_pinned() {
+        let stored: serde_json::Value =
+            serde_json::from_str(include_str!("../fixtures/report-v1.json")).unwrap();
+        let report: Report = serde_json::from_value(stored.clone()).unwrap();
+        assert_eq!(report.containers[0].violations, Violation::KNOWN);
+        assert_eq!(serde_json::to_value(&report).unwrap(), stored);
+    }
+}

@@ -1,0 +1,184 @@
+//! What the operator sets for all nodes, and for some by their labels.
+
+use std::collections::BTreeMap;
+use std::str::FromStr;
+
+use aliquot_limits::{CardUuid, MIB, parse_size};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube::core::{Selector, SelectorExt};
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+const DEFAULT_SLOTS: u32 = 10;
+const MOST_SLOTS: u32 = 256;
+
+/// Layers of settings. For each setting, the last layer that matches a node and has it wins.
+#[derive(Clone, Debug)]
+pub struct Settings(Vec<(Selector, Layer)>);
+
+/// The settings of one node.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NodeSettings {
+    pub slots_per_card: u32,
+    pub reserved_bytes: u64,
+    hidden: Vec<CardName>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct Layer {
+    slots_per_card: Option<Slots>,
+    reserved_memory: Option<Bytes>,
+    hidden_cards: Option<Vec<CardName>>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(try_from = "u32")]
+struct Slots(u32);
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(try_from = "Value")]
+struct Bytes(u64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "Value")]
+enum CardName {
+    Index(u32),
+    Uuid(CardUuid),
+}
+
+impl Settings {
+    pub fn for_node(&self, labels: &BTreeMap<String, String>) -> NodeSettings {
+        let mut settings = NodeSettings::default();
+        for (_, layer) in self.0.iter().filter(|(selector, _)| selector.matches(labels)) {
+            settings.slots_per_card = layer.slots_per_card.map_or(settings.slots_per_card, |slots| slots.0);
+            settings.reserved_bytes = layer.reserved_memory.map_or(settings.reserved_bytes, |bytes| bytes.0);
+            settings.hidden = layer.hidden_cards.clone().unwrap_or(settings.hidden);
+        }
+        settings
+    }
+}
+
+impl NodeSettings {
+    pub fn hides(&self, index: u32, uuid: CardUuid) -> bool {
+        self.hidden.contains(&CardName::Index(index)) || self.hidden.contains(&CardName::Uuid(uuid))
+    }
+}
+
+impl Default for NodeSettings {
+    fn default() -> Self {
+        Self { slots_per_card: DEFAULT_SLOTS, reserved_bytes: 0, hidden: Vec::new() }
+    }
+}
+
+impl FromStr for Settings {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let mut base: Map<String, Value> = serde_json::from_str(text).map_err(|error| error.to_string())?;
+        let overrides: Option<Vec<Map<String, Value>>> = read(base.remove("overrides").unwrap_or_default())?;
+        let mut layers = vec![(Selector::default(), read(base.into())?)];
+        for (at, fields) in overrides.into_iter().flatten().enumerate() {
+            layers.push(read_override(fields).map_err(|error| format!("overrides[{at}]: {error}"))?);
+        }
+        Ok(Self(layers))
+    }
+}
+
+fn read_override(mut fields: Map<String, Value>) -> Result<(Selector, Layer), String> {
+    let selector: Map<String, Value> = read(fields.remove("selector").ok_or("it has no selector")?)?;
+    // A selector skips keys that it does not know, and would then match every node.
+    if let Some(key) =
+        selector.keys().find(|key| !["matchLabels", "matchExpressions"].contains(&key.as_str()))
+    {
+        return Err(format!("a selector has matchLabels or matchExpressions, not {key:?}"));
+    }
+    let selector = Selector::try_from(read::<LabelSelector>(selector.into())?);
+    Ok((selector.map_err(|error| error.to_string())?, read(fields.into())?))
+}
+
+fn read<T: serde::de::DeserializeOwned>(value: Value) -> Result<T, String> {
+    serde_json::from_value(value).map_err(|error| error.to_string())
+}
+
+impl TryFrom<u32> for Slots {
+    type Error = String;
+
+    fn try_from(slots: u32) -> Result<Self, String> {
+        let valid = (1..=MOST_SLOTS).contains(&slots).then_some(Self(slots));
+        valid.ok_or_else(|| format!("slotsPerCard is {slots}, and must be from 1 to {MOST_SLOTS}"))
+    }
+}
+
+/// A bare number is MiB, as in `nvidia.com/gpumem`.
+impl TryFrom<Value> for Bytes {
+    type Error = String;
+
+    fn try_from(value: Value) -> Result<Self, String> {
+        let text = as_text(&value);
+        let bytes = text.parse::<u32>().map(|mib| u64::from(mib) * MIB).or_else(|_| parse_size(&text));
+        bytes.map(Self).map_err(|error| format!("reservedMemory {value} is {error}"))
+    }
+}
+
+impl TryFrom<Value> for CardName {
+    type Error = String;
+
+    fn try_from(value: Value) -> Result<Self, String> {
+        let text = as_text(&value);
+        let name = text.parse().map(Self::Index).or_else(|_| text.parse().map(Self::Uuid));
+        name.map_err(|_| format!("the hidden card {value} is neither an index nor a UUID"))
+    }
+}
+
+fn as_text(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), |text| text.trim().into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const UUID: &str = "GPU-01234567-89ab-cdef-0123-456789abcdef";
+
+    fn labels(pairs: &[(&str, &str)]) -> BTreeMap<String, String> {
+        pairs.iter().map(|&(key, value)| (key.into(), value.into())).collect()
+    }
+
+    #[test]
+    fn later_overrides_win_one_setting_at_a_time() {
+        let settings: Settings = serde_json::json!({
+            "slotsPerCard": 4, "reservedMemory": 512,
+            "overrides": [
+                {"selector": {"matchLabels": {"pool": "a"}}, "slotsPerCard": 20, "hiddenCards": [1, UUID]},
+                {"selector": {"matchExpressions": [{"key": "screen", "operator": "Exists"}]},
+                 "slotsPerCard": 2, "reservedMemory": "1Gi"},
+            ],
+        })
+        .to_string()
+        .parse()
+        .unwrap();
+
+        let plain = settings.for_node(&labels(&[("pool", "b")]));
+        assert_eq!(plain, NodeSettings { slots_per_card: 4, reserved_bytes: 512 * MIB, hidden: vec![] });
+        let both = settings.for_node(&labels(&[("pool", "a"), ("screen", "")]));
+        assert_eq!((both.slots_per_card, both.reserved_bytes), (2, 1024 * MIB));
+        assert!(both.hides(1, CardUuid::default()) && both.hides(7, UUID.parse().unwrap()));
+        assert!(!both.hides(0, CardUuid::default()));
+    }
+
+    #[test]
+    fn a_mistake_is_named() {
+        for (text, expected) in [
+            (r#"{"slotsPerCard": 0}"#, "from 1 to 256"),
+            (r#"{"slots": 3}"#, "unknown field `slots`"),
+            (r#"{"reservedMemory": -1}"#, "reservedMemory -1"),
+            (r#"{"hiddenCards": ["first"]}"#, "\"first\" is neither"),
+            (r#"{"overrides": [{"slotsPerCard": 3}]}"#, "overrides[0]: it has no selector"),
+            (r#"{"overrides": [{"selector": {"pool": "a"}}]}"#, "not \"pool\""),
+        ] {
+            let error = text.parse::<Settings>().unwrap_err();
+            assert!(error.contains(expected), "{text}: {error}");
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! Reads a container's ledger. The container can put anything in its place, so nothing here may
+//! block, follow a link, open a device or trust a size.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::path::Path;
+use std::time::Duration;
+
+use aliquot_limits::{CardUuid, paths};
+use rustix::fs::{FileType, Mode, OFlags};
+use rustix::process::{Flock, FlockType, fcntl_getlk};
+
+/// Far above the number of processes that fit on a card.
+const MOST_LOCKS: usize = 4096;
+
+/// What a ledger claims. It is good for reports, and never for a decision against another tenant.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Ledger {
+    /// The processes that run under the library: each holds a lock on the file.
+    pub holders: BTreeSet<u32>,
+    pub cards: Vec<LedgerCard>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct LedgerCard {
+    pub uuid: CardUuid,
+    pub used_bytes: u64,
+    pub busy: Duration,
+    pub waited: Duration,
+    pub refusals: u64,
+}
+
+/// A ledger that is missing or unusable reads as an empty one.
+pub fn read(ledger_dir: &Path) -> Ledger {
+    let Some(file) = open(ledger_dir) else { return Ledger::default() };
+    Ledger { holders: holders(&file), cards: Vec::new() }
+}
+
+pub fn is_in_use(ledger_dir: &Path) -> bool {
+    open(ledger_dir).is_some_and(|file| !holders(&file).is_empty())
+}
+
+fn open(ledger_dir: &Path) -> Option<File> {
+    // O_PATH opens nothing yet, so a FIFO or a device is looked at without being touched.
+    let look = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let handle = rustix::fs::open(ledger_dir.join(paths::LEDGER_NAME), look, Mode::empty()).ok()?;
+    if FileType::from_raw_mode(rustix::fs::fstat(&handle).ok()?.st_mode) != FileType::RegularFile {
+        return None;
+    }
+    // Without O_NONBLOCK, a lease on the file would make this wait.
+    let read = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    rustix::fs::open(format!("/proc/self/fd/{}", handle.as_raw_fd()), read, Mode::empty())
+        .ok()
+        .map(File::from)
+}
+
+/// The kernel names one lock in a range, so each answer leaves a range on either side to ask about.
+fn holders(file: &File) -> BTreeSet<u32> {
+    let mut holders = BTreeSet::new();
+    let mut ranges = Vec::from([(0, i64::MAX as u64)]);
+    for _ in 0..2 * MOST_LOCKS {
+        let Some((start, end)) = ranges.pop() else { break };
+        let asked = Flock { start, length: end - start, ..Flock::from(FlockType::WriteLock) };
+        let Ok(Some(lock)) = fcntl_getlk(file, &asked) else { continue };
+        holders.extend(lock.pid.map(|pid| pid.as_raw_nonzero().get().unsigned_abs()));
+        let lock_end = if lock.length == 0 { end } else { lock.start.saturating_add(lock.length) };
+        ranges.extend([(start, lock.start), (lock_end, end)].into_iter().filter(|(start, end)| start < end));
+    }
+    holders
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use rustix::fs::CWD;
+
+    use super::*;
+
+    #[test]
+    fn only_a_plain_file_is_opened() {
+        let dir = tempfile::tempdir().unwrap();
+        let (path, other) = (dir.path().join(paths::LEDGER_NAME), dir.path().join("other"));
+        assert!(open(dir.path()).is_none(), "missing");
+
+        fs::write(&other, "a neighbour's").unwrap();
+        std::os::unix::fs::symlink(&other, &path).unwrap();
+        assert!(open(dir.path()).is_none(), "a link");
+
+        fs::remove_file(&path).unwrap();
+        rustix::fs::mknodat(CWD, &path, FileType::Fifo, Mode::RWXU, 0).unwrap();
+        assert!(open(dir.path()).is_none(), "a FIFO");
+
+        fs::remove_file(&path).unwrap();
+        fs::create_dir(&path).unwrap();
+        assert!(open(dir.path()).is_none(), "a folder");
+
+        fs::remove_dir(&path).unwrap();
+        fs::rename(&other, &path).unwrap();
+        assert!(open(dir.path()).is_some());
+    }
+
+    #[test]
+    fn a_huge_file_of_garbage_reads_as_empty() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join(paths::LEDGER_NAME);
+        fs::write(&path, [0xff; 4096]).unwrap();
+        File::options().write(true).open(&path).unwrap().set_len(1 << 40).unwrap();
+        assert_eq!(read(dir.path()), Ledger::default());
+    }
+}

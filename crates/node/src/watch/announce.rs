@@ -1,0 +1,59 @@
+//! Turns changes into log lines and events.
+
+use aliquot_service::Events;
+use tracing::{info, warn};
+
+use crate::cluster::{PodInfo, node_reference};
+use crate::report::{Report, Violation};
+
+pub fn violation(events: &Events, pod: &PodInfo, kind: Violation, text: String) {
+    warn!(
+        namespace = pod.namespace,
+        pod = pod.name,
+        kind = kind.name(),
+        detail = text,
+        "a limit is not held"
+    );
+    let reason = match kind {
+        Violation::OverGrant => "GPUOverGrant",
+        Violation::WithoutLibrary => "GPUWithoutLibrary",
+        Violation::WithoutGrant | Violation::Other => "GPUWithoutGrant",
+    };
+    events.warning(pod.reference(), reason, text);
+}
+
+pub fn node_changes(events: &Events, node: &str, resource: &str, before: &Report, now: &Report) {
+    if let Some(error) = now.driver_error.as_ref().filter(|_| now.driver_error != before.driver_error) {
+        warn!(error, "the driver is not usable");
+    }
+    if now.rival_plugin && !before.rival_plugin {
+        warn!(resource, "another device plugin serves the resource");
+        let text = format!(
+            "Another device plugin also serves {resource}, and kubelet uses whichever registered last. \
+             Remove it from this node; with the GPU Operator, set devicePlugin.enabled=false."
+        );
+        events.warning(node_reference(node), "RivalDevicePlugin", text);
+    }
+    for card in &now.cards {
+        let earlier = before.cards.iter().find(|earlier| earlier.uuid == card.uuid);
+        let (index, uuid) = (card.index, &card.uuid);
+        if earlier.is_none() {
+            info!(index, uuid, model = card.model, mib = card.memory_bytes >> 20, "found a card");
+        }
+        match (earlier.and_then(|earlier| earlier.fault.as_ref()), &card.fault) {
+            (None, Some(fault)) => {
+                warn!(index, uuid, fault, "a card is unhealthy");
+                events.warning(
+                    node_reference(node),
+                    "GPUUnhealthy",
+                    format!("{uuid} takes no new pods: {fault}"),
+                );
+            }
+            (Some(_), None) => {
+                info!(index, uuid, "a card is healthy again");
+                events.normal(node_reference(node), "GPUHealthy", format!("{uuid} takes pods again"));
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,181 @@
+//! What the agent remembers of a container from one reading to the next. Time is passed in.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use aliquot_limits::{CardUuid, Grant, MIB, Mode};
+use aliquot_model::shrinking;
+
+use super::tenant::Tenant;
+use crate::driver::CardReading;
+use crate::report::{CardUse, ContainerReport, Violation};
+
+/// The driver, the ledger and the pod are read at different moments, so they may disagree briefly.
+const LASTING: Duration = Duration::from_secs(5);
+/// Kubelet brings a changed grant to the container's file in about a second.
+const DELIVERY: Duration = Duration::from_secs(3);
+/// A disruption budget can refuse an eviction.
+const EVICT_AGAIN: Duration = Duration::from_secs(30);
+
+#[derive(Default)]
+pub struct History {
+    /// When each present violation began.
+    since: BTreeMap<Violation, Instant>,
+    announced: Vec<Violation>,
+    evicted_at: Option<Instant>,
+    grant: Option<(Grant, Instant)>,
+    busy: BTreeMap<CardUuid, (Duration, Instant)>,
+}
+
+pub struct Verdict {
+    pub report: ContainerReport,
+    /// The violations that have just lasted long enough to be told.
+    pub news: Vec<(Violation, String)>,
+    /// Why the pod should go now.
+    pub evict: Option<String>,
+    pub shrinking: Option<shrinking::Entry>,
+}
+
+impl History {
+    pub fn judge(
+        &mut self,
+        tenant: &Tenant,
+        cards: &[CardReading],
+        evict_for: &[Violation],
+        now: Instant,
+    ) -> Verdict {
+        let mut lasting = tenant.violations();
+        self.since.retain(|kind, _| lasting.contains_key(kind));
+        lasting.retain(|&kind, _| now >= *self.since.entry(kind).or_insert(now) + LASTING);
+        let news = lasting.clone().into_iter().filter(|(kind, _)| !self.announced.contains(kind)).collect();
+        self.announced = lasting.keys().copied().collect();
+
+        let may_evict = tenant.grant().is_some_and(|grant| grant.mode == Mode::Enforce)
+            && !tenant.pod.terminating
+            && self.evicted_at.is_none_or(|at| now >= at + EVICT_AGAIN);
+        let evict = evict_for.iter().find_map(|kind| lasting.remove(kind)).filter(|_| may_evict);
+        if evict.is_some() {
+            self.evicted_at = Some(now);
+        }
+
+        let report = ContainerReport {
+            namespace: tenant.pod.namespace.clone(),
+            pod: tenant.pod.name.clone(),
+            pod_uid: tenant.pod.uid.clone(),
+            container: tenant.container.name.clone(),
+            enforced: tenant.enforced(),
+            violations: self.announced.clone(),
+            cards: tenant.cards().into_iter().map(|card| self.card_use(tenant, card, cards, now)).collect(),
+        };
+        Verdict { report, news, evict, shrinking: self.shrinking(tenant, cards, now) }
+    }
+
+    fn card_use(&mut self, tenant: &Tenant, card: CardUuid, cards: &[CardReading], now: Instant) -> CardUse {
+        let granted = tenant.grant().and_then(|grant| grant.card(card)).copied().unwrap_or_default();
+        let ledger = tenant.ledger_card(card);
+        let used_share = match self.busy.insert(card, (ledger.busy, now)) {
+            _ if tenant.has_whole_cards() => {
+                let reading = cards.iter().find(|reading| reading.info.uuid == card);
+                reading.and_then(|reading| reading.busy_percent).unwrap_or(0).into()
+            }
+            Some((busy, then)) if now > then => {
+                (100.0 * ledger.busy.saturating_sub(busy).div_duration_f64(now - then)).min(100.0)
+            }
+            _ => 0.0,
+        };
+        CardUse {
+            uuid: card.to_string(),
+            granted_bytes: granted.memory_bytes(),
+            granted_share: granted.share,
+            used_bytes: tenant.used_bytes(card),
+            used_share,
+            busy_seconds: ledger.busy.as_secs_f64(),
+            waited_seconds: ledger.waited.as_secs_f64(),
+            refusals: ledger.refusals,
+        }
+    }
+
+    /// Nothing is said until the smaller grant binds the container, or while a card cannot be read.
+    fn shrinking(
+        &mut self,
+        tenant: &Tenant,
+        cards: &[CardReading],
+        now: Instant,
+    ) -> Option<shrinking::Entry> {
+        let grant = *tenant.grant()?;
+        self.grant.take_if(|(known, _)| *known != grant);
+        let (_, seen) = *self.grant.get_or_insert((grant, now));
+        let answers = |uuid| cards.iter().any(|card| card.info.uuid == uuid && card.fault.is_none());
+        let known = now >= seen + DELIVERY && grant.cards().iter().all(|card| answers(card.uuid));
+        tenant.container.booked_mib.filter(|_| known)?;
+        let used = grant.cards().iter().map(|card| tenant.used_bytes(card.uuid)).max()?;
+        Some(shrinking::Entry {
+            pod_uid: tenant.pod.uid.clone(),
+            container: tenant.container.name.clone(),
+            granted_mib: grant.cards().iter().map(|card| card.memory_mib).min()?,
+            used_mib: used.div_ceil(MIB).try_into().unwrap_or(u32::MAX),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::driver::CardInfo;
+    use crate::store::ledger::LedgerCard;
+    use crate::watch::tenant::tests::{CARD, tenant};
+
+    /// Judges each tenant at its second.
+    fn verdicts(evict_for: &[Violation], steps: &[(u64, &Tenant)]) -> Vec<Verdict> {
+        let (mut history, start) = (History::default(), Instant::now());
+        let cards =
+            [CardReading { info: CardInfo { uuid: CARD, ..Default::default() }, ..Default::default() }];
+        let at = |second| start + Duration::from_secs(second);
+        steps.iter().map(|&(second, tenant)| history.judge(tenant, &cards, evict_for, at(second))).collect()
+    }
+
+    #[test]
+    fn a_violation_is_told_once_and_only_if_it_lasts() {
+        let (good, greedy) = (tenant("", 1000), tenant("", 9000));
+        let all = verdicts(&[], &[(0, &greedy), (4, &good), (6, &greedy), (12, &greedy), (14, &greedy)]);
+        assert!(all.iter().map(|verdict| verdict.news.len()).eq([0, 0, 0, 1, 0]));
+        assert_eq!(all[4].report.violations, [Violation::OverGrant]);
+        assert!(all.iter().all(|verdict| verdict.evict.is_none()));
+    }
+
+    #[test]
+    fn eviction_is_by_choice_spaced_out_and_never_while_observing() {
+        let evictions = |evict_for, tenant: &Tenant| -> Vec<bool> {
+            let all = verdicts(&[evict_for], &[0, 6, 8, 40].map(|second| (second, tenant)));
+            all.iter().map(|verdict| verdict.evict.is_some()).collect()
+        };
+        assert_eq!(evictions(Violation::OverGrant, &tenant("", 9000)), [false, true, false, true]);
+        assert_eq!(evictions(Violation::WithoutLibrary, &tenant("", 9000)), [false; 4]);
+        assert_eq!(evictions(Violation::OverGrant, &tenant("mode=observe", 9000)), [false; 4]);
+    }
+
+    #[test]
+    fn use_is_reported_once_the_smaller_grant_has_arrived() {
+        let (before, mut after) = (tenant("", 3000), tenant("", 3000));
+        after.container.grant.as_mut().unwrap().cards_mut()[0].memory_mib = 1024;
+        after.container.booked_mib = Some(4096);
+        let all = verdicts(&[], &[(0, &before), (10, &before), (12, &after), (16, &after)]);
+        let entries =
+            all.iter().map(|verdict| verdict.shrinking.as_ref().map(|e| (e.granted_mib, e.used_mib)));
+        assert!(entries.eq([None, None, None, Some((1024, 3000))]));
+    }
+
+    #[test]
+    fn the_used_share_stays_a_percentage_whatever_the_ledger_says() {
+        let [a, b, c, d] = [1000, 1600, u64::MAX, 0].map(|millis| {
+            let mut tenant = tenant("", 1000);
+            let card = LedgerCard { uuid: CARD, busy: Duration::from_millis(millis), ..Default::default() };
+            tenant.ledger.as_mut().unwrap().cards = vec![card];
+            tenant
+        });
+        let all = verdicts(&[], &[(0, &a), (2, &b), (4, &c), (6, &d)]);
+        assert!(
+            all.iter().map(|verdict| verdict.report.cards[0].used_share.round()).eq([0.0, 30.0, 100.0, 0.0])
+        );
+    }
+}
