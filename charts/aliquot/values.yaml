@@ -114,4 +114,47 @@ webhook:
   affinity: {}
 
 # The device plugin and agent on each GPU node.
-node: {}
+node:
+  # How many containers may share a card.
+  slotsPerCard: 10
+  # Kept back on each card for what runs outside Kubernetes: MiB, or a size such as 1Gi.
+  reservedMemory: 0
+  # Cards that Aliquot leaves alone, by index or UUID.
+  hiddenCards: []
+  # The three settings above, for the nodes that a label selector matches. Later entries win.
+  #   - selector: {matchLabels: {pool: notebooks}}
+  #     slotsPerCard: 20
+  overrides: []
+  # Xid errors that are an application's fault, and leave a card healthy.
+  ignoredXids: [13, 31, 43, 45, 68, 109]
+  # How long a card takes no new pods after any other Xid error.
+  xidRecoverySeconds: 300
+  # Both always raise an event and a metric. These evict the pod as well.
+  evict:
+    overGrant: false
+    withoutLibrary: false
+  # Where kubelet.sock is. Kubelet's --root-dir does not move it, but some distributions do.
+  devicePluginDir: /var/lib/kubelet/device-plugins
+  # Set it, usually to "nvidia", where NVIDIA's runtime is not the nodes' default.
+  runtimeClassName: ""
+  # Root, with just the rights to read and delete the files that tenants leave in their ledger folders.
+  securityContext:
+    runAsUser: 0
+    allowPrivilegeEscalation: false
+    readOnlyRootFilesystem: true
+    capabilities:
+      drop: [ALL]
+      add: [DAC_OVERRIDE, FOWNER]
+    seccompProfile:
+      type: RuntimeDefault
+  resources:
+    requests: {cpu: 10m, memory: 64Mi}
+    limits: {memory: 256Mi}
+  priorityClassName: system-node-critical
+  podAnnotations: {}
+  # On a node without NVIDIA's driver the agent offers nothing, and waits for one.
+  nodeSelector:
+    kubernetes.io/os: linux
+  tolerations:
+    - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
+  affinity: {}

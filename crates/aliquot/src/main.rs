@@ -1,5 +1,7 @@
 //! GPU sharing for Kubernetes: the three services, and the tools around them.
 
+mod run;
+
 use std::num::NonZero;
 use std::process::ExitCode;
 
@@ -26,6 +28,11 @@ enum Command {
     Scheduler(aliquot_scheduler::Options),
     /// Say which cards a pod got, or why each node has no room for it
     Explain(aliquot_scheduler::explain::Options),
+    /// Run a program within a slice of the GPU, without Kubernetes
+    Run(run::Options),
+    /// Delete the node agents' DaemonSet, and wait for them to clean up. `helm uninstall` does this
+    #[command(hide = true)]
+    Retire(aliquot_node::retire::Options),
 }
 
 fn main() -> ExitCode {
@@ -44,6 +51,8 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Webhook(options) => block_on(aliquot_webhook::run(options))?,
         Command::Scheduler(options) => block_on(aliquot_scheduler::run(options))?,
         Command::Explain(options) => block_on(aliquot_scheduler::explain::run(options))?,
+        Command::Run(options) => return Ok(run::run(&options)),
+        Command::Retire(options) => block_on(aliquot_node::retire::run(options))?,
     }
     Ok(ExitCode::SUCCESS)
 }

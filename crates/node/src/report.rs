@@ -65,7 +65,7 @@ pub struct CardUse {
     pub uuid: String,
     pub granted_bytes: u64,
     pub granted_share: u8,
-    /// The driver's figure, or the ledger's where that is higher, as it is for managed memory.
+    /// The driver's figure, plus the managed memory that the ledger shows.
     pub used_bytes: u64,
     /// Percent of the card's time since the reading before.
     pub used_share: f64,

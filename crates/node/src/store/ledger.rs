@@ -3,16 +3,19 @@
 
 use std::collections::BTreeSet;
 use std::fs::File;
+use std::ops::Range;
 use std::os::fd::AsRawFd;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::time::Duration;
 
+use aliquot_ledger::{LEDGER_BYTES, Snapshot};
 use aliquot_limits::{CardUuid, paths};
 use rustix::fs::{FileType, Mode, OFlags};
 use rustix::process::{Flock, FlockType, fcntl_getlk};
 
 /// Far above the number of processes that fit on a card.
-const MOST_LOCKS: usize = 4096;
+const MOST_LOCKS: usize = 2048;
 
 /// What a ledger claims. It is good for reports, and never for a decision against another tenant.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -25,20 +28,36 @@ pub struct Ledger {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct LedgerCard {
     pub uuid: CardUuid,
+    /// By the processes that are alive.
     pub used_bytes: u64,
+    /// The part of that which the driver attributes to no process.
+    pub managed_bytes: u64,
     pub busy: Duration,
     pub waited: Duration,
     pub refusals: u64,
 }
 
-/// A ledger that is missing or unusable reads as an empty one.
+/// A ledger that is missing reads as an empty one. One of another version still shows its holders.
 pub fn read(ledger_dir: &Path) -> Ledger {
     let Some(file) = open(ledger_dir) else { return Ledger::default() };
-    Ledger { holders: holders(&file), cards: Vec::new() }
+    let locks = locks(&file);
+    let mut bytes = vec![0; LEDGER_BYTES];
+    let is_locked = |offset| locks.iter().any(|(range, _)| range.contains(&offset));
+    let snapshot =
+        file.read_exact_at(&mut bytes, 0).ok().and_then(|()| Snapshot::parse_live(&bytes, is_locked).ok());
+    let cards = snapshot.iter().flat_map(Snapshot::cards).map(|card| LedgerCard {
+        uuid: card.uuid,
+        used_bytes: card.used_bytes,
+        managed_bytes: card.managed_bytes,
+        busy: Duration::from_nanos(card.gpu_nanos),
+        waited: Duration::from_nanos(card.waited_nanos),
+        refusals: card.refusals,
+    });
+    Ledger { holders: locks.iter().filter_map(|&(_, pid)| pid).collect(), cards: cards.collect() }
 }
 
 pub fn is_in_use(ledger_dir: &Path) -> bool {
-    open(ledger_dir).is_some_and(|file| !holders(&file).is_empty())
+    open(ledger_dir).is_some_and(|file| !locks(&file).is_empty())
 }
 
 fn open(ledger_dir: &Path) -> Option<File> {
@@ -56,18 +75,18 @@ fn open(ledger_dir: &Path) -> Option<File> {
 }
 
 /// The kernel names one lock in a range, so each answer leaves a range on either side to ask about.
-fn holders(file: &File) -> BTreeSet<u32> {
-    let mut holders = BTreeSet::new();
+fn locks(file: &File) -> Vec<(Range<u64>, Option<u32>)> {
+    let mut locks = Vec::new();
     let mut ranges = Vec::from([(0, i64::MAX as u64)]);
     for _ in 0..2 * MOST_LOCKS {
         let Some((start, end)) = ranges.pop() else { break };
         let asked = Flock { start, length: end - start, ..Flock::from(FlockType::WriteLock) };
         let Ok(Some(lock)) = fcntl_getlk(file, &asked) else { continue };
-        holders.extend(lock.pid.map(|pid| pid.as_raw_nonzero().get().unsigned_abs()));
         let lock_end = if lock.length == 0 { end } else { lock.start.saturating_add(lock.length) };
+        locks.push((lock.start..lock_end, lock.pid.map(|pid| pid.as_raw_nonzero().get().unsigned_abs())));
         ranges.extend([(start, lock.start), (lock_end, end)].into_iter().filter(|(start, end)| start < end));
     }
-    holders
+    locks
 }
 
 #[cfg(test)]

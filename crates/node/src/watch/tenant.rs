@@ -66,12 +66,13 @@ impl Tenant {
         })
     }
 
-    /// The ledger adds what the driver does not attribute, such as managed memory. It is believed only
-    /// up to the booking, and while a process keeps it.
+    /// The ledger adds what the driver does not attribute: managed memory, or all of it where the
+    /// driver's PIDs mean nothing here. It is believed only up to the booking.
     pub fn used_bytes(&self, card: CardUuid) -> u64 {
-        let live = self.ledger.as_ref().is_some_and(|ledger| !ledger.holders.is_empty());
-        let claimed = if live { self.ledger_card(card).used_bytes } else { 0 };
-        self.driver_bytes(card).max(claimed.min(self.booked_bytes(card)))
+        let (driver, ledger) = (self.driver_bytes(card), self.ledger_card(card));
+        let claimed =
+            if driver == 0 { ledger.used_bytes } else { driver.saturating_add(ledger.managed_bytes) };
+        driver.max(claimed.min(self.booked_bytes(card)))
     }
 
     /// How much of the card's use its booking accounts for.
@@ -145,7 +146,7 @@ pub mod tests {
 
     fn claiming(mut tenant: Tenant, used_bytes: u64) -> Tenant {
         tenant.ledger.as_mut().unwrap().cards =
-            vec![LedgerCard { uuid: CARD, used_bytes, ..Default::default() }];
+            vec![LedgerCard { uuid: CARD, used_bytes, managed_bytes: used_bytes, ..Default::default() }];
         tenant
     }
 
