@@ -23,4 +23,8 @@ webhook:
 node:
   <<: *placement
   runtimeClassName: nvidia
-  kubeletRoot: /var/lib/k0s/kubelet
+  devicePluginDir: /var/snap/microk8s/common/var/lib/kubelet/device-plugins
+  evict: {overGrant: true, withoutLibrary: true}
+  overrides:
+    - selector: {matchLabels: {pool: notebooks}}
+      slotsPerCard: 20

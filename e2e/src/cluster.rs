@@ -175,7 +175,8 @@ impl Cluster {
 
     /// The folders that a node's device plugin has made for containers' ledgers.
     pub fn ledger_folders(&self, node: &str) -> Vec<PathBuf> {
-        let entries = fs::read_dir(self.var_lib(node).join("aliquot/ledgers")).expect("the node has ledgers");
+        let entries = fs::read_dir(self.var_lib(node).join("kubelet/device-plugins/aliquot/v1/ledgers"))
+            .expect("the node has ledgers");
         entries.flatten().map(|entry| entry.path()).collect()
     }
 

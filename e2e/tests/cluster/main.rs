@@ -4,4 +4,5 @@
 mod chaos;
 mod chart;
 mod install;
+mod monitoring;
 mod slices;
