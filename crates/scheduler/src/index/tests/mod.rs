@@ -1,1 +1,163 @@
+//! The index, driven as the watches and kube-scheduler would drive it, with time passed in.
 
+mod faults;
+mod preemption;
+mod resizing;
+mod rules;
+
+use std::time::{Duration, Instant};
+
+use aliquot_model::{Card, CardUuid, Inventory, keys};
+use aliquot_placement::Binpack;
+use kube::runtime::watcher::Event;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::upkeep::Chores;
+use super::{Bind, Index, PodRef, Refusal, Settings, Verdict, Written};
+use crate::objects::Pod;
+
+const CARD_MIB: u32 = 10_000;
+const NODES: [&str; 2] = ["node1", "node2"];
+
+/// Two nodes with one card each.
+struct World {
+    index: Index,
+    now: Instant,
+    version: u32,
+}
+
+fn typed<T: DeserializeOwned>(object: &Value) -> T {
+    serde_json::from_value(object.clone()).unwrap()
+}
+
+fn uuid(node: &str) -> CardUuid {
+    CardUuid([node.as_bytes()[4]; 16])
+}
+
+fn node(name: &str) -> Value {
+    let card = Card { uuid: uuid(name), memory_mib: CARD_MIB, slots: 10, healthy: true, ..Card::default() };
+    json!({"metadata": {"name": name, "annotations": {keys::INVENTORY: Inventory { cards: vec![card] }.to_string()}}})
+}
+
+/// Its UID is its name.
+fn pod(name: &str, mib: u32) -> Value {
+    json!({
+        "metadata": {"name": name, "namespace": "team", "uid": name, "annotations": {"nvidia.com/gpumem": mib.to_string()}},
+        "spec": {"containers": [{"name": "main"}]},
+    })
+}
+
+fn with(mut object: Value, path: &[&str], value: impl Into<Value>) -> Value {
+    *path.iter().fold(&mut object, |inner, key| &mut inner[key]) = value.into();
+    object
+}
+
+fn names(pods: &[PodRef]) -> Vec<&str> {
+    pods.iter().map(|pod| &*pod.name).collect()
+}
+
+impl World {
+    fn new() -> Self {
+        let index = Index::new(Settings { preemption: true, ..Settings::default() }, Box::new(Binpack));
+        let mut world = Self { index, now: Instant::now(), version: 0 };
+        NODES.iter().for_each(|name| world.index.on_node(Event::Apply(typed(&node(name)))));
+        world
+    }
+
+    fn filter(&mut self, pod: &Value) -> Verdict<'static> {
+        self.index.filter(&typed(pod), &NODES, self.now)
+    }
+
+    #[track_caller]
+    fn offered(&mut self, pod: &Value) -> Vec<&'static str> {
+        match self.filter(pod) {
+            Verdict::Fits(nodes) => nodes,
+            Verdict::Refused(refusal) => panic!("refused: {refusal:?}"),
+        }
+    }
+
+    #[track_caller]
+    fn refusal(&mut self, pod: &Value) -> Refusal {
+        match self.filter(pod) {
+            Verdict::Refused(refusal) => refusal,
+            Verdict::Fits(nodes) => panic!("fits {nodes:?}"),
+        }
+    }
+
+    fn begin_bind(&mut self, pod: &Value, node: &str) -> Result<Bind, String> {
+        self.index.begin_bind(&PodRef::of(&typed(pod)), node, self.now)
+    }
+
+    /// Returns the pod as the API server would have it if the write took effect.
+    #[track_caller]
+    fn bind(&mut self, pod: &Value, node: &str, written: Written) -> Value {
+        let Ok(Bind::Write(write)) = self.begin_bind(pod, node) else { panic!("nothing to write") };
+        self.index.end_bind(typed::<Pod>(pod).uid(), written, self.now);
+        let annotate =
+            |pod, (key, value): (String, String)| with(pod, &["metadata", "annotations", &key], value);
+        write.annotations.into_iter().fold(with(pod.clone(), &["spec", "nodeName"], node), annotate)
+    }
+
+    /// Takes a pod all the way to running on this node.
+    #[track_caller]
+    fn run_on(&mut self, node: &str, pod: Value) -> Value {
+        assert_eq!(self.index.filter(&typed(&pod), &[node], self.now), Verdict::Fits(vec![node]));
+        let bound = self.bind(&pod, node, Written::Yes);
+        self.watch(bound)
+    }
+
+    /// Shows the index a new version of the pod.
+    fn watch(&mut self, pod: Value) -> Value {
+        self.version += 1;
+        let pod = with(pod, &["metadata", "resourceVersion"], self.version.to_string());
+        self.index.on_pod(Event::Apply(typed(&pod)), self.now);
+        pod
+    }
+
+    fn delete(&mut self, pod: &Value) {
+        self.index.on_pod(Event::Delete(typed(pod)), self.now);
+    }
+
+    fn relist(&mut self, pods: &[&Value]) {
+        let listed = pods.iter().map(|pod| Event::InitApply(typed(pod)));
+        [Event::Init]
+            .into_iter()
+            .chain(listed)
+            .chain([Event::InitDone])
+            .for_each(|event| self.index.on_pod(event, self.now));
+    }
+
+    fn quota(&mut self, name: &str, spec: Value) {
+        self.index.on_quota(Event::Apply(typed(
+            &json!({"metadata": {"name": name, "namespace": "team"}, "spec": spec}),
+        )));
+    }
+
+    /// Everything that upkeep asks for while the seconds pass.
+    fn wait(&mut self, seconds: u32) -> Chores {
+        let mut all = Chores::default();
+        for _ in 0..2 * seconds {
+            self.now += Duration::from_millis(500);
+            let chores = self.index.upkeep(self.now);
+            all.call_back.extend(chores.call_back);
+            all.look_up.extend(chores.look_up);
+            all.resizes.extend(chores.resizes);
+        }
+        all
+    }
+
+    /// The MiB booked on each node's card.
+    fn booked(&self) -> [u32; 2] {
+        let cards = self.index.cards();
+        NODES.map(|name| {
+            cards.iter().filter(|card| *card.node == *name).map(|card| card.booked.memory_mib).sum()
+        })
+    }
+
+    #[track_caller]
+    fn assert_empty(&self) {
+        assert_eq!((self.booked(), self.index.pods.len(), self.index.waiting.len()), ([0, 0], 0, 0));
+        assert!(self.index.books.usage("team").is_none() && !self.index.books.has_tenant_below(i32::MAX));
+    }
+}

@@ -1,0 +1,146 @@
+//! Calls and watch events that come late, twice, or not at all.
+
+use super::*;
+
+#[test]
+fn room_is_taken_at_filter_before_any_bind_arrives() {
+    let mut world = World::new();
+    assert_eq!(world.offered(&pod("a", 6000)), ["node1"]);
+    assert_eq!(world.offered(&pod("b", 6000)), ["node2"]);
+    assert_eq!(
+        world.refusal(&pod("c", 6000)).reason,
+        "needs 6000 MiB; the most free is 4000 on node1 card 0"
+    );
+    assert!(!world.refusal(&pod("c", 6000)).is_news);
+}
+
+#[test]
+fn replays_never_change_a_grant_or_book_it_twice() {
+    let (mut world, asking) = (World::new(), pod("a", 6000));
+    assert_eq!([world.offered(&asking), world.offered(&asking)], [["node1"], ["node1"]]);
+    let first = world.bind(&asking, "node1", Written::Perhaps);
+
+    let changed = pod("a", 1000);
+    assert_eq!(world.offered(&changed), ["node1"]);
+    assert!(world.begin_bind(&asking, "node2").is_err());
+    // The second write's failure says nothing about the first.
+    assert_eq!(world.bind(&asking, "node1", Written::No), first);
+    assert_eq!(world.booked(), [6000, 0]);
+
+    world.watch(first);
+    assert_eq!(world.offered(&asking), ["node1"]);
+    assert_eq!(world.begin_bind(&asking, "node1"), Ok(Bind::Done));
+    assert_eq!(world.booked(), [6000, 0]);
+}
+
+#[test]
+fn a_binding_in_doubt_stays_booked_until_the_pod_is_seen_unbound() {
+    let (mut world, asking) = (World::new(), pod("a", 6000));
+    world.offered(&asking);
+    let bound = world.bind(&asking, "node1", Written::Perhaps);
+    world.relist(&[&asking]);
+    assert!(world.wait(10).look_up.is_empty());
+    assert_eq!(names(&world.wait(10).look_up), ["a"]);
+    world.index.looked_up("a", Some(&typed(&bound)), world.now);
+    assert_eq!(world.booked(), [6000, 0]);
+    world.index.looked_up("a", Some(&typed(&asking)), world.now);
+    assert_eq!(world.booked(), [0, 0]);
+}
+
+#[test]
+fn a_refused_binding_and_a_bind_that_never_comes_free_their_room() {
+    let mut world = World::new();
+    world.offered(&pod("a", 6000));
+    world.bind(&pod("a", 6000), "node1", Written::No);
+    assert_eq!(world.booked(), [0, 0]);
+    world.offered(&pod("slow", 6000));
+    world.wait(120);
+    assert_eq!(world.booked(), [0, 0]);
+    world.run_on("node1", pod("b", 6000));
+    assert!(world.begin_bind(&pod("slow", 6000), "node1").unwrap_err().starts_with("needs 6000 MiB"));
+}
+
+#[test]
+fn a_pod_deleted_between_filter_and_bind_leaves_nothing() {
+    let (mut world, asking) = (World::new(), pod("a", 6000));
+    world.offered(&asking);
+    world.delete(&asking);
+    assert!(world.begin_bind(&asking, "node1").is_err());
+    assert_eq!(world.refusal(&asking).reason, "the pod has been deleted");
+    world.assert_empty();
+}
+
+#[test]
+fn a_list_after_an_outage_drops_the_deleted_and_tells_a_namesake_apart() {
+    let mut world = World::new();
+    let kept = world.run_on("node1", pod("kept", 1000));
+    let replaced = world.run_on("node1", pod("replaced", 2000));
+    world.run_on("node2", pod("deleted", 4000));
+    let namesake = with(with(replaced, &["metadata", "uid"], "new"), &["spec", "nodeName"], Value::Null);
+    world.relist(&[&kept, &namesake]);
+    assert_eq!(world.booked(), [1000, 0], "an unbound pod's annotations count for nothing");
+    world.relist(&[]);
+    world.assert_empty();
+}
+
+#[test]
+fn a_pod_placed_while_a_list_is_under_way_survives_it() {
+    let mut world = World::new();
+    world.index.on_pod(Event::Init, world.now);
+    world.offered(&pod("a", 6000));
+    world.index.on_pod(Event::InitDone, world.now);
+    assert_eq!(world.booked(), [6000, 0]);
+}
+
+#[test]
+fn memory_stays_booked_until_the_containers_stop() {
+    let mut world = World::new();
+    let started =
+        |pod| with(pod, &["status"], json!({"phase": "Running", "startTime": "2025-01-01T00:00:00Z"}));
+    let (graceful, forced) = (world.run_on("node1", pod("a", 6000)), world.run_on("node2", pod("b", 7000)));
+    let terminating =
+        world.watch(with(started(graceful), &["metadata", "deletionTimestamp"], "2025-01-01T00:00:00Z"));
+    world.wait(600);
+    world.delete(&started(forced));
+    assert_eq!(world.booked(), [6000, 7000]);
+    world.watch(with(terminating, &["status", "phase"], "Failed"));
+    world.wait(2);
+    world.assert_empty();
+}
+
+#[test]
+fn a_node_that_loses_its_cards_or_is_deleted_gets_its_bookings_back() {
+    let mut world = World::new();
+    world.run_on("node1", pod("a", 6000));
+    let garbled = with(node("node1"), &["metadata", "annotations", keys::INVENTORY], "{");
+    world.index.on_node(Event::Apply(typed(&garbled)));
+    let Verdict::Refused(refusal) = world.index.filter(&typed(&pod("b", 1)), &["node1"], world.now) else {
+        panic!()
+    };
+    assert!(refusal.reason.contains("the card inventory is malformed"), "{}", refusal.reason);
+    world.index.on_node(Event::Delete(typed(&garbled)));
+    world.index.on_node(Event::Apply(typed(&node("node1"))));
+    assert_eq!(world.booked(), [6000, 0]);
+}
+
+#[test]
+fn a_grant_of_a_later_release_closes_its_cards() {
+    let mut world = World::new();
+    let bound = world.run_on("node1", pod("a", 1000));
+    world.watch(with(bound, &["metadata", "annotations", "grant.aliquot.dev/main"], "v=2"));
+    assert_eq!(world.offered(&pod("b", 1000)), ["node2"]);
+}
+
+#[test]
+fn a_refused_pod_is_called_back_once_when_there_is_room_for_it() {
+    let mut world = World::new();
+    let small = world.run_on("node1", pod("small", 1000));
+    let large = world.run_on("node1", pod("large", 8000));
+    world.run_on("node2", pod("other", 8000));
+    world.refusal(&pod("waiting", 5000));
+    world.delete(&small);
+    assert!(world.wait(5).call_back.is_empty());
+    world.delete(&large);
+    assert_eq!(names(&world.wait(1).call_back), ["waiting"]);
+    assert!(world.wait(60).call_back.is_empty());
+}

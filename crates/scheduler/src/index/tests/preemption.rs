@@ -1,0 +1,93 @@
+use std::collections::HashMap;
+
+use super::*;
+
+fn ranked(name: &str, mib: u32, priority: i32) -> Value {
+    with(with(pod(name, mib), &["spec", "priority"], priority), &["metadata", "labels", "app"], name)
+}
+
+/// node1 holds `low` and `small`, and node2 holds `middle`.
+fn full() -> (World, Value) {
+    let mut world = World::new();
+    world.run_on("node1", ranked("small", 3000, 0));
+    world.run_on("node2", ranked("middle", 9000, 5));
+    let low = world.run_on("node1", ranked("low", 6000, 0));
+    (world, low)
+}
+
+fn evictions(world: &mut World, pod: &Value) -> Vec<String> {
+    let victims = world.refusal(pod).evictions.into_iter().map(|eviction| eviction.victim.uid.to_string());
+    victims.inspect(|uid| world.index.evicted(uid)).collect()
+}
+
+fn budget(world: &mut World, app: &str, allowed: u32) {
+    let budget = json!({
+        "metadata": {"name": app, "namespace": "team"},
+        "spec": {"selector": {"matchLabels": {"app": app}}},
+        "status": {"disruptionsAllowed": allowed},
+    });
+    world.index.on_budget(Event::Apply(typed(&budget)));
+}
+
+#[test]
+fn the_room_is_held_for_the_preemptor_however_long_its_victim_takes() {
+    let ((mut world, low), urgent) = (full(), ranked("urgent", 7000, 10));
+    assert_eq!(evictions(&mut world, &urgent), ["low"]);
+    assert!(world.wait(600).call_back.is_empty());
+    let again = world.refusal(&urgent);
+    assert!(again.evictions.is_empty());
+    assert_eq!(again.reason, "needs 7000 MiB; waiting for 1 pod of lower priority to leave node1");
+
+    world.delete(&low);
+    world.refusal(&ranked("replacement", 6000, 0));
+    assert_eq!(names(&world.wait(1).call_back), ["urgent"]);
+    assert_eq!(world.offered(&urgent), ["node1"]);
+    assert_eq!(world.booked(), [10_000, 9000]);
+}
+
+#[test]
+fn equals_and_pods_that_never_preempt_evict_nobody() {
+    let (mut world, _) = full();
+    assert!(evictions(&mut world, &ranked("equal", 7000, 0)).is_empty());
+    assert!(
+        evictions(&mut world, &with(ranked("polite", 7000, 10), &["spec", "preemptionPolicy"], "Never"))
+            .is_empty()
+    );
+    assert!(evictions(&mut world, &ranked("hopeless", CARD_MIB + 1, 10)).is_empty());
+}
+
+#[test]
+fn a_budget_turns_the_choice_and_loosening_it_calls_the_preemptor_back() {
+    let (mut world, _) = full();
+    budget(&mut world, "low", 0);
+    assert!(evictions(&mut world, &ranked("modest", 7000, 1)).is_empty());
+    assert_eq!(evictions(&mut world, &ranked("urgent", 7000, 10)), ["middle"]);
+    assert!(world.wait(1).call_back.is_empty());
+    budget(&mut world, "low", 1);
+    assert_eq!(names(&world.wait(1).call_back), ["modest"]);
+}
+
+#[test]
+fn a_higher_preemptor_takes_over_a_hold_without_evicting_more() {
+    let (mut world, low) = full();
+    assert_eq!(evictions(&mut world, &ranked("modest", 7000, 1)), ["low"]);
+    assert!(evictions(&mut world, &ranked("urgent", 7000, 4)).is_empty());
+    world.delete(&low);
+    assert!(evictions(&mut world, &ranked("modest", 7000, 1)).is_empty());
+    assert_eq!(world.offered(&ranked("urgent", 7000, 4)), ["node1"]);
+}
+
+#[test]
+fn kube_schedulers_own_victims_are_amended_and_its_choice_is_held() {
+    let ((mut world, _), urgent) = (full(), ranked("urgent", 7000, 1));
+    let mut proposed = HashMap::from(NODES.map(|node| (node.to_owned(), vec![format!("cpu-hog-on-{node}")])));
+    world.index.amend_victims(&typed(&urgent), &mut proposed);
+    assert_eq!(proposed, HashMap::from([("node1".into(), vec!["cpu-hog-on-node1".into(), "low".into()])]));
+
+    world.watch(with(urgent.clone(), &["status", "nominatedNodeName"], "node1"));
+    assert_eq!(world.booked(), [16_000, 9000]);
+    assert!(evictions(&mut world, &urgent).is_empty());
+    // kube-scheduler never deleted them.
+    assert_eq!(names(&world.wait(31).call_back), ["urgent"]);
+    assert_eq!(world.booked(), [9000, 9000]);
+}
