@@ -20,7 +20,7 @@ add_libraries() {
   local root=$1
   shift
   { ldd "$@" 2>/dev/null || true; } | awk '/^\t/ { for (i = 1; i <= NF; i++) if ($i ~ /^\//) print $i }' | sort -u |
-    xargs --no-run-if-empty cp --parents --dereference --target-directory "$root"
+    xargs --no-run-if-empty --max-args 1 cp --parents --dereference --target-directory "$root"
 }
 
 # add_programs ROOT PROGRAM...: from the host's PATH into /usr/bin, with their libraries.

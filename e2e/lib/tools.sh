@@ -35,19 +35,21 @@ once() {
   ) 9>"$folder.lock"
 }
 
-# download URL SUFFIX FILE: checks the file against the digest that its makers publish at URL + SUFFIX.
+# download URL CHECKSUM_URL FILE: the checksum file holds one digest, or a digest and a name on each line.
 download() {
-  local url=$1 suffix=$2 file=$3 digest
+  local url=$1 file=$3 digest
   use_system curl=curl
-  digest=$(curl -fsSL --retry 3 "$url$suffix" | awk 'NR == 1 { print $1 }')
+  digest=$(curl -fsSL --retry 3 "$2" | awk -v name="${url##*/}" 'NF == 1 || $2 == name { print $1 }')
   curl -fsSL --retry 3 --create-dirs -o "$file" "$url"
   sha256sum --check --status <<<"$digest  $file" || die "$url does not match its published checksum"
 }
 
+go_arch() { uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/'; }
+
 fetch_micromamba() {
-  local platform=linux-64
-  [[ $(uname -m) == x86_64 ]] || platform=linux-$(uname -m)
-  download "https://github.com/mamba-org/micromamba-releases/releases/download/2.3.3-0/micromamba-$platform" .sha256 "$1/micromamba"
+  local url
+  url=https://github.com/mamba-org/micromamba-releases/releases/download/2.3.3-0/micromamba-linux-$(uname -m | sed s/x86_//)
+  download "$url" "$url.sha256" "$1/micromamba"
   chmod +x "$1/micromamba"
 }
 
@@ -69,29 +71,32 @@ use_conda() {
   PATH=$prefix/bin:$PATH
 }
 
-# unpack_debian PACKAGE FOLDER. Installing a server's package would start it, machine-wide.
-unpack_debian() {
-  mkdir -p "$2"
-  quietly apt-get update
-  (cd "$2" && quietly apt-get download "$1" && dpkg --extract ./*.deb . && rm ./*.deb)
-}
-
-fetch_containerd() {
+# fetch_server PACKAGE URL CHECKSUM_URL FOLDER: puts its programs in FOLDER/usr/bin.
+# Debian's package is only unpacked: installing it would start the server, machine-wide.
+fetch_server() (
+  mkdir -p "$4/usr/bin"
+  cd "$4" || exit
   if have apt-get; then
-    unpack_debian containerd "$1"
-    return
+    quietly apt-get update
+    quietly apt-get download "$1"
+    dpkg --extract ./*.deb .
+  else
+    download "$2" "$3" release.tar.gz
+    tar -xzf release.tar.gz --strip-components 1 -C usr/bin
   fi
-  local version=1.7.28 arch
-  arch=$(uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/')
-  download "https://github.com/containerd/containerd/releases/download/v$version/containerd-$version-linux-$arch.tar.gz" \
-    .sha256sum "$1/usr/containerd.tar.gz"
-  tar -C "$1/usr" -xzf "$1/usr/containerd.tar.gz"
+  rm -f ./*.deb release.tar.gz
+)
+
+use_server() {
+  once "$cache/$1" fetch_server "$@" "$cache/$1"
+  PATH=$cache/$1/usr/bin:$PATH
 }
 
 use_containerd() {
+  local url
   have containerd && have ctr && have containerd-shim-runc-v2 && return
-  once "$cache/containerd" fetch_containerd "$cache/containerd"
-  PATH=$cache/containerd/usr/bin:$PATH
+  url=https://github.com/containerd/containerd/releases/download/v1.7.28/containerd-1.7.28-linux-$(go_arch).tar.gz
+  use_server containerd "$url" "$url.sha256sum"
 }
 
 use_kubernetes() {
@@ -126,8 +131,11 @@ use_buildah() {
 }
 
 use_prometheus() {
+  local release=https://github.com/prometheus/prometheus/releases/download/v2.53.5
   have prometheus && have promtool && return
-  use_conda prometheus=2.34.0
+  use_server prometheus "$release/prometheus-2.53.5.linux-$(go_arch).tar.gz" "$release/sha256sums.txt"
+  # Newer Debian packages it apart.
+  have promtool || use_server promtool "" ""
 }
 
 # pip_folder NAME REQUIREMENT...: installs wheels into a folder of their own, and prints it.
