@@ -1,6 +1,7 @@
 //! Tests of the installed chart on a real cluster. `make test` runs them; so does
 //! `cargo test --test cluster` after `make up`.
 
+mod admission;
 mod chaos;
 mod chart;
 mod install;
