@@ -33,8 +33,10 @@ fn uninstall_leaves_nothing_and_the_manifests_and_the_package_install_again() {
     try_run(cluster.command("kubectl").args(["apply", "-f", "-"]), &manifests).unwrap();
     cluster.control(&["ready"]);
     run_the_examples(&cluster);
+    cluster.kubectl(&["--namespace", SYSTEM_NAMESPACE, "delete", "daemonset", "aliquot-node", "--cascade=foreground"]);
     let (_namespace, objects) = manifests.split_once("\n---\n").unwrap();
-    try_run(cluster.command("kubectl").args(["delete", "--cascade=foreground", "-f", "-"]), objects).unwrap();
+    try_run(cluster.command("kubectl").args(["delete", "--ignore-not-found", "-f", "-"]), objects).unwrap();
+    await_no_debris(&cluster);
 
     let folder = cluster.scratch("package");
     run(cluster.command("helm").arg("package").arg(repository("charts/aliquot")).current_dir(&folder));
@@ -75,9 +77,9 @@ fn debris(cluster: &Cluster) -> Vec<String> {
     let mut found: Vec<_> =
         in_the_api.map(|object| format!("{} {}", object["kind"], object["metadata"]["name"])).collect();
 
-    // Kubelet and containerd name files of their own after pods, and remove them in their own time.
+    // Kubelet and containerd name files of their own after pods. Kubelet makes /run/aliquot, on a tmpfs.
     let find = "find /var/lib /run \\( -name containerd -o -name pods -o -name kept -o -name cni \\) -prune \
-                -o -name '*aliquot*' -print -prune 2>/dev/null; true";
+                -o -name '*aliquot*' ! \\( -path /run/aliquot -empty \\) -print -prune 2>/dev/null; true";
     for node in NODES {
         let files = run(cluster.command_on(node, "sh").args(["-c", find]));
         found.extend(files.lines().map(|file| format!("{node}:{file}")));

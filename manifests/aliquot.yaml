@@ -1,0 +1,1094 @@
+# Rendered from charts/aliquot by `make manifests`, for Kubernetes 1.34. Do not edit.
+# docs/install.md says how to set the images.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: aliquot-system
+  labels:
+    pod-security.kubernetes.io/enforce: privileged
+---
+# Source: aliquot/templates/disruption-budgets.yaml
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: aliquot-scheduler
+  namespace: "aliquot-system"
+  labels:
+    app.kubernetes.io/name: aliquot
+    app.kubernetes.io/instance: "aliquot"
+    app.kubernetes.io/component: scheduler
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/managed-by: Helm
+spec:
+  # Unlike minAvailable, this lets a node drain when there is only one replica.
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: aliquot
+      app.kubernetes.io/instance: "aliquot"
+      app.kubernetes.io/component: scheduler
+---
+# Source: aliquot/templates/disruption-budgets.yaml
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: aliquot-webhook
+  namespace: "aliquot-system"
+  labels:
+    app.kubernetes.io/name: aliquot
+    app.kubernetes.io/instance: "aliquot"
+    app.kubernetes.io/component: webhook
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/managed-by: Helm
+spec:
+  # Unlike minAvailable, this lets a node drain when there is only one replica.
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: aliquot
+      app.kubernetes.io/instance: "aliquot"
+      app.kubernetes.io/component: webhook
+---
+# Source: aliquot/templates/node/rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: aliquot-node
+  namespace: "aliquot-system"
+  labels:
+    app.kubernetes.io/name: aliquot
+    app.kubernetes.io/instance: "aliquot"
+    app.kubernetes.io/component: node
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/managed-by: Helm
+---
+# Source: aliquot/templates/scheduler/rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: aliquot-scheduler
+  namespace: "aliquot-system"
+  labels:
+    app.kubernetes.io/name: aliquot
+    app.kubernetes.io/instance: "aliquot"
+    app.kubernetes.io/component: scheduler
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/managed-by: Helm
+---
+# Source: aliquot/templates/webhook/rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: aliquot-webhook
+  namespace: "aliquot-system"
+  labels:
+    app.kubernetes.io/name: aliquot
+    app.kubernetes.io/instance: "aliquot"
+    app.kubernetes.io/component: webhook
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/managed-by: Helm
+---
+# Source: aliquot/templates/scheduler/configmap.yaml
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: aliquot-scheduler
+  namespace: "aliquot-system"
+  labels:
+    app.kubernetes.io/name: aliquot
+    app.kubernetes.io/instance: "aliquot"
+    app.kubernetes.io/component: scheduler
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/managed-by: Helm
+data:
+  config.yaml: |
+    apiVersion: kubescheduler.config.k8s.io/v1
+    kind: KubeSchedulerConfiguration
+    clientConnection:
+      qps: 200
+      burst: 400
+    leaderElection:
+      leaderElect: true
+      resourceName: aliquot-scheduler
+      resourceNamespace: "aliquot-system"
+      leaseDuration: 12s
+      renewDeadline: 10s
+      retryPeriod: 1s
+    # A sample of the nodes could miss the only card that has room.
+    percentageOfNodesToScore: 100
+    podMaxBackoffSeconds: 3
+    profiles:
+      - schedulerName: "aliquot-scheduler"
+        # What a pod says that it prefers outweighs packing, which outweighs image locality.
+        plugins:
+          multiPoint:
+            disabled:
+              - name: NodeResourcesBalancedAllocation
+          preScore:
+            disabled:
+              - name: NodeResourcesFit
+          score:
+            disabled:
+              - name: NodeResourcesFit
+            enabled:
+              - {name: TaintToleration, weight: 3000}
+              - {name: NodeAffinity, weight: 2000}
+              - {name: PodTopologySpread, weight: 2000}
+              - {name: InterPodAffinity, weight: 2000}
+        pluginConfig:
+          # Replicas are packed unless they ask to be spread.
+          - name: PodTopologySpread
+            args: {defaultingType: List}
+    extenders:
+      - urlPrefix: http://127.0.0.1:9395
+        filterVerb: filter
+        prioritizeVerb: prioritize
+        preemptVerb: preempt
+        bindVerb: bind
+        weight: 20
+        nodeCacheCapable: true
+        httpTimeout: 30s
+        managedResources:
+          - name: "nvidia.com/gpucores"
+            ignoredByScheduler: true
+          - name: "nvidia.com/gpu"
+            ignoredByScheduler: false
+          - name: "nvidia.com/gpumem"
+            ignoredByScheduler: true
+          - name: "nvidia.com/gpumem-percentage"
+            ignoredByScheduler: true
+          - name: "nvidia.com/priority"
+            ignoredByScheduler: true
+---
+# Source: aliquot/templates/node/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: aliquot-node
+  labels:
+    app.kubernetes.io/name: aliquot
+    app.kubernetes.io/instance: "aliquot"
+    app.kubernetes.io/component: node
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/managed-by: Helm
+rules:
+  # It reads its node's labels, and writes the inventory.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch, patch]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+---
+# Source: aliquot/templates/scheduler/rbac.yaml
+# What the extender needs beyond the rights of a kube-scheduler.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: aliquot-scheduler
+  labels:
+    app.kubernetes.io/name: aliquot
+    app.kubernetes.io/instance: "aliquot"
+    app.kubernetes.io/component: scheduler
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/managed-by: Helm
+rules:
+  # To resize a grant, and to have a pending pod tried again.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [resourcequotas]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+---
+# Source: aliquot/templates/webhook/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: aliquot-webhook
+  labels:
+    app.kubernetes.io/name: aliquot
+    app.kubernetes.io/instance: "aliquot"
+    app.kubernetes.io/component: webhook
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/managed-by: Helm
+rules:
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    resourceNames: [aliquot-webhook]
+    verbs: [get, list, watch, patch]
+---
+# Source: aliquot/templates/node/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: aliquot-node
+  labels:
+    app.kubernetes.io/name: aliquot
+    app.kubernetes.io/instance: "aliquot"
+    app.kubernetes.io/component: node
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/managed-by: Helm
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: aliquot-node}
+subjects:
+  - {kind: ServiceAccount, name: aliquot-node, namespace: "aliquot-system"}
+---
+# Source: aliquot/templates/scheduler/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: aliquot-scheduler
+  labels:
+    app.kubernetes.io/name: aliquot
+    app.kubernetes.io/instance: "aliquot"
+    app.kubernetes.io/component: scheduler
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/managed-by: Helm
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: aliquot-scheduler
+subjects:
+  - kind: ServiceAccount
+    name: aliquot-scheduler
+    namespace: "aliquot-system"
+---
+# Source: aliquot/templates/scheduler/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: aliquot-scheduler-kube
+  labels:
+    app.kubernetes.io/name: aliquot
+    app.kubernetes.io/instance: "aliquot"
+    app.kubernetes.io/component: scheduler
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/managed-by: Helm
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: system:kube-scheduler
+subjects:
+  - kind: ServiceAccount
+    name: aliquot-scheduler
+    namespace: "aliquot-system"
+---
+# Source: aliquot/templates/scheduler/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: aliquot-scheduler-volumes
+  labels:
+    app.kubernetes.io/name: aliquot
+    app.kubernetes.io/instance: "aliquot"
+    app.kubernetes.io/component: scheduler
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/managed-by: Helm
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: system:volume-scheduler
+subjects:
+  - kind: ServiceAccount
+    name: aliquot-scheduler
+    namespace: "aliquot-system"
+---
+# Source: aliquot/templates/webhook/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: aliquot-webhook
+  labels:
+    app.kubernetes.io/name: aliquot
+    app.kubernetes.io/instance: "aliquot"
+    app.kubernetes.io/component: webhook
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/managed-by: Helm
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: aliquot-webhook}
+subjects:
+  - {kind: ServiceAccount, name: aliquot-webhook, namespace: "aliquot-system"}
+---
+# Source: aliquot/templates/node/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: aliquot-node
+  namespace: "aliquot-system"
+  labels:
+    app.kubernetes.io/name: aliquot
+    app.kubernetes.io/instance: "aliquot"
+    app.kubernetes.io/component: node
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/managed-by: Helm
+rules:
+  # A stopping agent asks whether this is an uninstall.
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    resourceNames: [aliquot-node]
+    verbs: [get]
+---
+# Source: aliquot/templates/scheduler/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: aliquot-scheduler
+  namespace: "aliquot-system"
+  labels:
+    app.kubernetes.io/name: aliquot
+    app.kubernetes.io/instance: "aliquot"
+    app.kubernetes.io/component: scheduler
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/managed-by: Helm
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [aliquot-scheduler]
+    verbs: [get, update]
+---
+# Source: aliquot/templates/webhook/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: aliquot-webhook
+  namespace: "aliquot-system"
+  labels:
+    app.kubernetes.io/name: aliquot
+    app.kubernetes.io/instance: "aliquot"
+    app.kubernetes.io/component: webhook
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/managed-by: Helm
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [aliquot-webhook]
+    verbs: [get, list, watch, update]
+  # Kubernetes cannot narrow `create` to a name.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create]
+---
+# Source: aliquot/templates/node/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: aliquot-node
+  namespace: "aliquot-system"
+  labels:
+    app.kubernetes.io/name: aliquot
+    app.kubernetes.io/instance: "aliquot"
+    app.kubernetes.io/component: node
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/managed-by: Helm
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: aliquot-node}
+subjects:
+  - {kind: ServiceAccount, name: aliquot-node, namespace: "aliquot-system"}
+---
+# Source: aliquot/templates/scheduler/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: aliquot-scheduler
+  namespace: "aliquot-system"
+  labels:
+    app.kubernetes.io/name: aliquot
+    app.kubernetes.io/instance: "aliquot"
+    app.kubernetes.io/component: scheduler
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/managed-by: Helm
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: aliquot-scheduler
+subjects:
+  - kind: ServiceAccount
+    name: aliquot-scheduler
+    namespace: "aliquot-system"
+---
+# Source: aliquot/templates/webhook/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: aliquot-webhook
+  namespace: "aliquot-system"
+  labels:
+    app.kubernetes.io/name: aliquot
+    app.kubernetes.io/instance: "aliquot"
+    app.kubernetes.io/component: webhook
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/managed-by: Helm
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: aliquot-webhook}
+subjects:
+  - {kind: ServiceAccount, name: aliquot-webhook, namespace: "aliquot-system"}
+---
+# Source: aliquot/templates/monitoring/services.yaml
+apiVersion: v1
+kind: Service
+metadata:
+  name: aliquot-scheduler-metrics
+  namespace: "aliquot-system"
+  labels:
+    app.kubernetes.io/name: aliquot
+    app.kubernetes.io/instance: "aliquot"
+    app.kubernetes.io/component: scheduler
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/managed-by: Helm
+spec:
+  clusterIP: None
+  # A pod that is not ready is the one whose metrics matter.
+  publishNotReadyAddresses: true
+  selector:
+    app.kubernetes.io/name: aliquot
+    app.kubernetes.io/instance: "aliquot"
+    app.kubernetes.io/component: scheduler
+  ports:
+    - {name: metrics, port: 9394, targetPort: status}
+---
+# Source: aliquot/templates/monitoring/services.yaml
+apiVersion: v1
+kind: Service
+metadata:
+  name: aliquot-webhook-metrics
+  namespace: "aliquot-system"
+  labels:
+    app.kubernetes.io/name: aliquot
+    app.kubernetes.io/instance: "aliquot"
+    app.kubernetes.io/component: webhook
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/managed-by: Helm
+spec:
+  clusterIP: None
+  # A pod that is not ready is the one whose metrics matter.
+  publishNotReadyAddresses: true
+  selector:
+    app.kubernetes.io/name: aliquot
+    app.kubernetes.io/instance: "aliquot"
+    app.kubernetes.io/component: webhook
+  ports:
+    - {name: metrics, port: 9394, targetPort: status}
+---
+# Source: aliquot/templates/monitoring/services.yaml
+apiVersion: v1
+kind: Service
+metadata:
+  name: aliquot-node-metrics
+  namespace: "aliquot-system"
+  labels:
+    app.kubernetes.io/name: aliquot
+    app.kubernetes.io/instance: "aliquot"
+    app.kubernetes.io/component: node
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/managed-by: Helm
+spec:
+  clusterIP: None
+  # A pod that is not ready is the one whose metrics matter.
+  publishNotReadyAddresses: true
+  selector:
+    app.kubernetes.io/name: aliquot
+    app.kubernetes.io/instance: "aliquot"
+    app.kubernetes.io/component: node
+  ports:
+    - {name: metrics, port: 9394, targetPort: status}
+---
+# Source: aliquot/templates/webhook/service.yaml
+apiVersion: v1
+kind: Service
+metadata:
+  name: aliquot-webhook
+  namespace: "aliquot-system"
+  labels:
+    app.kubernetes.io/name: aliquot
+    app.kubernetes.io/instance: "aliquot"
+    app.kubernetes.io/component: webhook
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/managed-by: Helm
+spec:
+  selector:
+    app.kubernetes.io/name: aliquot
+    app.kubernetes.io/instance: "aliquot"
+    app.kubernetes.io/component: webhook
+  ports:
+    - {name: https, port: 443, targetPort: admission}
+---
+# Source: aliquot/templates/node/daemonset.yaml
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: aliquot-node
+  namespace: "aliquot-system"
+  labels:
+    app.kubernetes.io/name: aliquot
+    app.kubernetes.io/instance: "aliquot"
+    app.kubernetes.io/component: node
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/managed-by: Helm
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: aliquot
+      app.kubernetes.io/instance: "aliquot"
+      app.kubernetes.io/component: node
+  # Two agents on one node would take turns at one socket, so there is no surge.
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate:
+      maxUnavailable: 10%
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: aliquot
+        app.kubernetes.io/instance: "aliquot"
+        app.kubernetes.io/component: node
+        app.kubernetes.io/version: "0.1.0"
+        app.kubernetes.io/managed-by: Helm
+    spec:
+      serviceAccountName: aliquot-node
+      priorityClassName: system-node-critical
+      nodeSelector:
+        kubernetes.io/os: linux
+      tolerations:
+      - effect: NoSchedule
+        key: nvidia.com/gpu
+        operator: Exists
+      # The driver names processes by PID, and their cgroups say whose they are.
+      hostPID: true
+      containers:
+        - name: node
+          image: "aliquot:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args:
+            - node
+            - --resource-name=nvidia.com/gpu
+            - "--device-plugin-dir=/var/lib/kubelet/device-plugins"
+            - "--settings={\"hiddenCards\":[],\"overrides\":[],\"reservedMemory\":0,\"slotsPerCard\":10}"
+            - --ignored-xids=13,31,43,45,68,109
+            - --xid-recovery-seconds=300
+            - --daemon-set=aliquot-node
+            - --log-level=info
+            - --log-format=text
+          env:
+            - name: NODE_NAME
+              valueFrom:
+                fieldRef: {fieldPath: spec.nodeName}
+            # NVIDIA's container runtime brings NVML, and no CUDA.
+            - {name: NVIDIA_VISIBLE_DEVICES, value: all}
+            - {name: NVIDIA_DRIVER_CAPABILITIES, value: utility}
+          ports:
+            - {name: status, containerPort: 9394}
+          startupProbe:
+            httpGet: {path: /healthz, port: status}
+            periodSeconds: 1
+            failureThreshold: 120
+          livenessProbe:
+            httpGet: {path: /healthz, port: status}
+            periodSeconds: 20
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: {path: /readyz, port: status}
+            periodSeconds: 3
+            timeoutSeconds: 3
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities:
+              add:
+              - DAC_OVERRIDE
+              - FOWNER
+              drop:
+              - ALL
+            readOnlyRootFilesystem: true
+            runAsUser: 0
+            seccompProfile:
+              type: RuntimeDefault
+          resources:
+            limits:
+              memory: 256Mi
+            requests:
+              cpu: 10m
+              memory: 64Mi
+          # At the node's own paths, because the agent hands them to kubelet.
+          volumeMounts:
+            - {name: device-plugins, mountPath: "/var/lib/kubelet/device-plugins"}
+            - {name: run, mountPath: /run/aliquot}
+      volumes:
+        - name: device-plugins
+          hostPath: {path: "/var/lib/kubelet/device-plugins", type: Directory}
+        - name: run
+          hostPath: {path: /run/aliquot, type: DirectoryOrCreate}
+---
+# Source: aliquot/templates/scheduler/deployment.yaml
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: aliquot-scheduler
+  namespace: "aliquot-system"
+  labels:
+    app.kubernetes.io/name: aliquot
+    app.kubernetes.io/instance: "aliquot"
+    app.kubernetes.io/component: scheduler
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/managed-by: Helm
+spec:
+  replicas: 2
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: aliquot
+      app.kubernetes.io/instance: "aliquot"
+      app.kubernetes.io/component: scheduler
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: aliquot
+        app.kubernetes.io/instance: "aliquot"
+        app.kubernetes.io/component: scheduler
+        app.kubernetes.io/version: "0.1.0"
+        app.kubernetes.io/managed-by: Helm
+      annotations:
+        kubectl.kubernetes.io/default-container: extender
+        checksum/config: b3c8e864bfe86c91a18e8ca0b6a4c24daa5b57a1fa5a5462d5d449ff309ebcf8
+    spec:
+      serviceAccountName: aliquot-scheduler
+      priorityClassName: system-cluster-critical
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: aliquot
+              app.kubernetes.io/instance: "aliquot"
+              app.kubernetes.io/component: scheduler
+      containers:
+        - name: extender
+          image: "aliquot:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args:
+            - scheduler
+            - --lease=aliquot-scheduler
+            - --policy=binpack
+            - --preemption=true
+            - --mode=enforce
+            - --compute-policy=burst
+            - --resource-names=cores=nvidia.com/gpucores,gpu=nvidia.com/gpu,memory=nvidia.com/gpumem,memoryPercentage=nvidia.com/gpumem-percentage,priority=nvidia.com/priority
+            - --log-level=info
+            - --log-format=text
+          ports:
+            - name: status
+              containerPort: 9394
+          startupProbe:
+            httpGet: {path: /healthz, port: status}
+            periodSeconds: 1
+            failureThreshold: 120
+          livenessProbe:
+            httpGet: {path: /healthz, port: status}
+            periodSeconds: 20
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: {path: /readyz, port: status}
+            periodSeconds: 3
+            timeoutSeconds: 3
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: 65532
+            runAsGroup: 65532
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+            seccompProfile:
+              type: RuntimeDefault
+          resources:
+            limits:
+              memory: 1Gi
+            requests:
+              cpu: 50m
+              memory: 64Mi
+        - name: kube-scheduler
+          image: "registry.k8s.io/kube-scheduler:v1.34.3"
+          imagePullPolicy: IfNotPresent
+          command: [kube-scheduler]
+          args:
+            - --config=/etc/aliquot/config.yaml
+            # Its port serves only the probe, which needs no credentials.
+            - --authentication-skip-lookup=true
+            - --logging-format=text
+          livenessProbe:
+            httpGet: {path: /healthz, port: 10259, scheme: HTTPS}
+            initialDelaySeconds: 20
+            periodSeconds: 20
+            timeoutSeconds: 10
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: 65532
+            runAsGroup: 65532
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+            seccompProfile:
+              type: RuntimeDefault
+          resources:
+            requests:
+              cpu: 50m
+              memory: 128Mi
+          volumeMounts:
+            - name: config
+              mountPath: /etc/aliquot
+              readOnly: true
+      volumes:
+        - name: config
+          configMap:
+            name: aliquot-scheduler
+---
+# Source: aliquot/templates/webhook/deployment.yaml
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: aliquot-webhook
+  namespace: "aliquot-system"
+  labels:
+    app.kubernetes.io/name: aliquot
+    app.kubernetes.io/instance: "aliquot"
+    app.kubernetes.io/component: webhook
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/managed-by: Helm
+spec:
+  replicas: 2
+  strategy:
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: aliquot
+      app.kubernetes.io/instance: "aliquot"
+      app.kubernetes.io/component: webhook
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: aliquot
+        app.kubernetes.io/instance: "aliquot"
+        app.kubernetes.io/component: webhook
+        app.kubernetes.io/version: "0.1.0"
+        app.kubernetes.io/managed-by: Helm
+    spec:
+      serviceAccountName: aliquot-webhook
+      priorityClassName: system-cluster-critical
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: aliquot
+              app.kubernetes.io/instance: "aliquot"
+              app.kubernetes.io/component: webhook
+      containers:
+        - name: webhook
+          image: "aliquot:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args:
+            - webhook
+            - --address=[::]:10250
+            - --name=aliquot-webhook
+            - --scheduler-name=aliquot-scheduler
+            - --resource-names=cores=nvidia.com/gpucores,gpu=nvidia.com/gpu,memory=nvidia.com/gpumem,memoryPercentage=nvidia.com/gpumem-percentage,priority=nvidia.com/priority
+            - --grant-writer=system:serviceaccount:aliquot-system:aliquot-scheduler
+            - --pod-compute-policies=burst
+            - --log-level=info
+            - --log-format=text
+          ports:
+            - {name: admission, containerPort: 10250}
+            - {name: status, containerPort: 9394}
+          startupProbe:
+            httpGet: {path: /healthz, port: status}
+            periodSeconds: 1
+            failureThreshold: 120
+          livenessProbe:
+            httpGet: {path: /healthz, port: status}
+            periodSeconds: 20
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: {path: /readyz, port: status}
+            periodSeconds: 3
+            timeoutSeconds: 3
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: 65532
+            runAsGroup: 65532
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+            seccompProfile:
+              type: RuntimeDefault
+          resources:
+            limits:
+              memory: 256Mi
+            requests:
+              cpu: 20m
+              memory: 32Mi
+---
+# Source: aliquot/templates/webhook/mutating.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: aliquot-webhook
+  labels:
+    app.kubernetes.io/name: aliquot
+    app.kubernetes.io/instance: "aliquot"
+    app.kubernetes.io/component: webhook
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/managed-by: Helm
+webhooks:
+  - name: pods.aliquot.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    timeoutSeconds: 5
+    clientConfig:
+      service:
+        name: aliquot-webhook
+        namespace: "aliquot-system"
+        path: /mutate
+    namespaceSelector:
+      matchExpressions:
+        - {key: aliquot.dev/webhook, operator: NotIn, values: [ignore]}
+        - {key: hami.io/webhook, operator: NotIn, values: [ignore]}
+    objectSelector:
+      matchExpressions:
+        - {key: aliquot.dev/webhook, operator: NotIn, values: [ignore]}
+        - {key: hami.io/webhook, operator: NotIn, values: [ignore]}
+    failurePolicy: Fail
+    # A later webhook may add a container.
+    reinvocationPolicy: IfNeeded
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
+    matchConditions:
+      - name: not-a-static-pod
+        expression: >-
+          !("kubernetes.io/config.mirror" in (has(object.metadata.annotations) ? object.metadata.annotations : {}))
+      - name: concerns-gpus
+        expression: |-
+          (has(object.metadata.annotations) && ["nvidia.com/gpu","nvidia.com/gpucores","nvidia.com/gpumem","nvidia.com/gpumem-percentage","nvidia.com/priority"].exists(name,
+            name in object.metadata.annotations && (name != "nvidia.com/gpu" || object.metadata.annotations[name] != "0"))
+          || ((has(object.spec.initContainers) ? object.spec.initContainers : [])
+            + (has(object.spec.containers) && object.spec.containers != null ? object.spec.containers : [])).exists(c, has(c.resources) && (
+          has(c.resources.limits) && ["nvidia.com/gpu","nvidia.com/gpucores","nvidia.com/gpumem","nvidia.com/gpumem-percentage","nvidia.com/priority"].exists(name,
+            name in c.resources.limits && (name != "nvidia.com/gpu" || c.resources.limits[name] != "0"))
+          || has(c.resources.requests) && ["nvidia.com/gpu","nvidia.com/gpucores","nvidia.com/gpumem","nvidia.com/gpumem-percentage","nvidia.com/priority"].exists(name,
+            name in c.resources.requests && (name != "nvidia.com/gpu" || c.resources.requests[name] != "0")))))
+          || (has(object.metadata.annotations) ? object.metadata.annotations : {}).exists(key, key.contains(".aliquot.dev/"))
+          || object.spec.schedulerName == "hami-scheduler"
+  - name: ephemeral-containers.aliquot.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    timeoutSeconds: 5
+    clientConfig:
+      service:
+        name: aliquot-webhook
+        namespace: "aliquot-system"
+        path: /mutate
+    failurePolicy: Fail
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods/ephemeralcontainers]}
+    matchConditions:
+      - name: in-a-gpu-pod
+        expression: |-
+          oldObject.spec.schedulerName == "aliquot-scheduler" &&
+          (has(object.metadata.annotations) && ["nvidia.com/gpu","nvidia.com/gpucores","nvidia.com/gpumem","nvidia.com/gpumem-percentage","nvidia.com/priority"].exists(name,
+            name in object.metadata.annotations && (name != "nvidia.com/gpu" || object.metadata.annotations[name] != "0"))
+          || ((has(object.spec.initContainers) ? object.spec.initContainers : [])
+            + (has(object.spec.containers) && object.spec.containers != null ? object.spec.containers : [])).exists(c, has(c.resources) && (
+          has(c.resources.limits) && ["nvidia.com/gpu","nvidia.com/gpucores","nvidia.com/gpumem","nvidia.com/gpumem-percentage","nvidia.com/priority"].exists(name,
+            name in c.resources.limits && (name != "nvidia.com/gpu" || c.resources.limits[name] != "0"))
+          || has(c.resources.requests) && ["nvidia.com/gpu","nvidia.com/gpucores","nvidia.com/gpumem","nvidia.com/gpumem-percentage","nvidia.com/priority"].exists(name,
+            name in c.resources.requests && (name != "nvidia.com/gpu" || c.resources.requests[name] != "0")))))
+---
+# Source: aliquot/templates/webhook/validating.yaml
+# No label exempts a pod from the first three: tenants can set labels.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  name: aliquot-webhook
+  labels:
+    app.kubernetes.io/name: aliquot
+    app.kubernetes.io/instance: "aliquot"
+    app.kubernetes.io/component: webhook
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/managed-by: Helm
+webhooks:
+  - name: new-pods.aliquot.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    timeoutSeconds: 5
+    clientConfig:
+      service:
+        name: aliquot-webhook
+        namespace: "aliquot-system"
+        path: /validate
+    failurePolicy: Fail
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
+    matchConditions:
+      - name: has-or-would-get-a-grant
+        expression: |-
+          (has(object.metadata.annotations) ? object.metadata.annotations : {}).exists(key, key.contains(".aliquot.dev/"))
+          || object.spec.schedulerName == "aliquot-scheduler" &&
+          (has(object.metadata.annotations) && ["nvidia.com/gpu","nvidia.com/gpucores","nvidia.com/gpumem","nvidia.com/gpumem-percentage","nvidia.com/priority"].exists(name,
+            name in object.metadata.annotations && (name != "nvidia.com/gpu" || object.metadata.annotations[name] != "0"))
+          || ((has(object.spec.initContainers) ? object.spec.initContainers : [])
+            + (has(object.spec.containers) && object.spec.containers != null ? object.spec.containers : [])).exists(c, has(c.resources) && (
+          has(c.resources.limits) && ["nvidia.com/gpu","nvidia.com/gpucores","nvidia.com/gpumem","nvidia.com/gpumem-percentage","nvidia.com/priority"].exists(name,
+            name in c.resources.limits && (name != "nvidia.com/gpu" || c.resources.limits[name] != "0"))
+          || has(c.resources.requests) && ["nvidia.com/gpu","nvidia.com/gpucores","nvidia.com/gpumem","nvidia.com/gpumem-percentage","nvidia.com/priority"].exists(name,
+            name in c.resources.requests && (name != "nvidia.com/gpu" || c.resources.requests[name] != "0")))))
+  - name: updates.aliquot.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    timeoutSeconds: 5
+    clientConfig:
+      service:
+        name: aliquot-webhook
+        namespace: "aliquot-system"
+        path: /validate
+    failurePolicy: Fail
+    rules:
+      # A write to a pod's status can change its annotations too.
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods, pods/*]}
+    matchConditions:
+      - name: not-the-scheduler
+        expression: request.userInfo.username != "system:serviceaccount:aliquot-system:aliquot-scheduler"
+      - name: changes-a-grant-or-a-request
+        expression: |-
+          ((has(object.metadata.annotations) ? object.metadata.annotations : {}).exists(key, key.contains(".aliquot.dev/")
+            && (!(key in (has(oldObject.metadata.annotations) ? oldObject.metadata.annotations : {}))
+              || oldObject.metadata.annotations[key] != object.metadata.annotations[key]))
+          || (has(oldObject.metadata.annotations) ? oldObject.metadata.annotations : {}).exists(key, key.contains(".aliquot.dev/")
+            && !(key in (has(object.metadata.annotations) ? object.metadata.annotations : {}))))
+          || oldObject.spec.schedulerName == "aliquot-scheduler" &&
+          ((has(object.metadata.annotations) ? object.metadata.annotations : {}).exists(key, key in ["nvidia.com/gpu","nvidia.com/gpucores","nvidia.com/gpumem","nvidia.com/gpumem-percentage","nvidia.com/priority","aliquot.dev/containers","aliquot.dev/compute-policy","aliquot.dev/node-scheduler-policy","aliquot.dev/gpu-scheduler-policy","hami.io/node-scheduler-policy","hami.io/gpu-scheduler-policy","nvidia.com/use-gputype","nvidia.com/nouse-gputype","nvidia.com/use-gpuuuid","nvidia.com/nouse-gpuuuid","nvidia.com/numa-bind","nvidia.com/vgpu-mode"]
+            && (!(key in (has(oldObject.metadata.annotations) ? oldObject.metadata.annotations : {}))
+              || oldObject.metadata.annotations[key] != object.metadata.annotations[key]))
+          || (has(oldObject.metadata.annotations) ? oldObject.metadata.annotations : {}).exists(key, key in ["nvidia.com/gpu","nvidia.com/gpucores","nvidia.com/gpumem","nvidia.com/gpumem-percentage","nvidia.com/priority","aliquot.dev/containers","aliquot.dev/compute-policy","aliquot.dev/node-scheduler-policy","aliquot.dev/gpu-scheduler-policy","hami.io/node-scheduler-policy","hami.io/gpu-scheduler-policy","nvidia.com/use-gputype","nvidia.com/nouse-gputype","nvidia.com/use-gpuuuid","nvidia.com/nouse-gpuuuid","nvidia.com/numa-bind","nvidia.com/vgpu-mode"]
+            && !(key in (has(object.metadata.annotations) ? object.metadata.annotations : {}))))
+  - name: bindings.aliquot.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    timeoutSeconds: 5
+    clientConfig:
+      service:
+        name: aliquot-webhook
+        namespace: "aliquot-system"
+        path: /validate
+    failurePolicy: Fail
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods/binding, bindings]}
+    matchConditions:
+      - name: not-the-scheduler
+        expression: request.userInfo.username != "system:serviceaccount:aliquot-system:aliquot-scheduler"
+      - name: carries-a-grant-or-a-request
+        expression: |-
+          (has(object.metadata.annotations) ? object.metadata.annotations : {}).exists(key, key.contains(".aliquot.dev/") || key in ["nvidia.com/gpu","nvidia.com/gpucores","nvidia.com/gpumem","nvidia.com/gpumem-percentage","nvidia.com/priority","aliquot.dev/containers","aliquot.dev/compute-policy","aliquot.dev/node-scheduler-policy","aliquot.dev/gpu-scheduler-policy","hami.io/node-scheduler-policy","hami.io/gpu-scheduler-policy","nvidia.com/use-gputype","nvidia.com/nouse-gputype","nvidia.com/use-gpuuuid","nvidia.com/nouse-gpuuuid","nvidia.com/numa-bind","nvidia.com/vgpu-mode"])
+  # Only warns, when a request is added to a pod too late to have any effect.
+  - name: late-requests.aliquot.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    timeoutSeconds: 5
+    clientConfig:
+      service:
+        name: aliquot-webhook
+        namespace: "aliquot-system"
+        path: /validate
+    namespaceSelector:
+      matchExpressions:
+        - {key: aliquot.dev/webhook, operator: NotIn, values: [ignore]}
+        - {key: hami.io/webhook, operator: NotIn, values: [ignore]}
+    objectSelector:
+      matchExpressions:
+        - {key: aliquot.dev/webhook, operator: NotIn, values: [ignore]}
+        - {key: hami.io/webhook, operator: NotIn, values: [ignore]}
+    failurePolicy: Ignore
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods]}
+    matchConditions:
+      - name: changes-a-request-elsewhere
+        expression: |-
+          oldObject.spec.schedulerName != "aliquot-scheduler" &&
+          ((has(object.metadata.annotations) ? object.metadata.annotations : {}).exists(key, key in ["nvidia.com/gpu","nvidia.com/gpucores","nvidia.com/gpumem","nvidia.com/gpumem-percentage","nvidia.com/priority","aliquot.dev/containers","aliquot.dev/compute-policy","aliquot.dev/node-scheduler-policy","aliquot.dev/gpu-scheduler-policy","hami.io/node-scheduler-policy","hami.io/gpu-scheduler-policy","nvidia.com/use-gputype","nvidia.com/nouse-gputype","nvidia.com/use-gpuuuid","nvidia.com/nouse-gpuuuid","nvidia.com/numa-bind","nvidia.com/vgpu-mode"]
+            && (!(key in (has(oldObject.metadata.annotations) ? oldObject.metadata.annotations : {}))
+              || oldObject.metadata.annotations[key] != object.metadata.annotations[key]))
+          || (has(oldObject.metadata.annotations) ? oldObject.metadata.annotations : {}).exists(key, key in ["nvidia.com/gpu","nvidia.com/gpucores","nvidia.com/gpumem","nvidia.com/gpumem-percentage","nvidia.com/priority","aliquot.dev/containers","aliquot.dev/compute-policy","aliquot.dev/node-scheduler-policy","aliquot.dev/gpu-scheduler-policy","hami.io/node-scheduler-policy","hami.io/gpu-scheduler-policy","nvidia.com/use-gputype","nvidia.com/nouse-gputype","nvidia.com/use-gpuuuid","nvidia.com/nouse-gpuuuid","nvidia.com/numa-bind","nvidia.com/vgpu-mode"]
+            && !(key in (has(object.metadata.annotations) ? object.metadata.annotations : {}))))
+---
+# Source: aliquot/templates/scheduler/lease.yaml
+# kube-scheduler fills it in. It is here so that an uninstall removes it.
+apiVersion: coordination.k8s.io/v1
+kind: Lease
+metadata:
+  name: aliquot-scheduler
+  namespace: "aliquot-system"
+  labels:
+    app.kubernetes.io/name: aliquot
+    app.kubernetes.io/instance: "aliquot"
+    app.kubernetes.io/component: scheduler
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/managed-by: Helm
+---
+# Source: aliquot/templates/node/policy.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: aliquot-node
+  labels:
+    app.kubernetes.io/name: aliquot
+    app.kubernetes.io/instance: "aliquot"
+    app.kubernetes.io/component: node
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/managed-by: Helm
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes]}
+  matchConditions:
+    - name: by-the-node-agent
+      expression: request.userInfo.username == "system:serviceaccount:aliquot-system:aliquot-node"
+  variables:
+    - name: own
+      expression: '["aliquot.dev/cards", "aliquot.dev/shrinking"]'
+    - name: before
+      expression: oldObject.metadata.?annotations.orValue({})
+    - name: after
+      expression: object.metadata.?annotations.orValue({})
+  validations:
+    - expression: >-
+        object.metadata.name in request.userInfo.?extra[?"authentication.kubernetes.io/node-name"].orValue([])
+      message: Aliquot's node agent may change only the node that it runs on
+    - expression: >-
+        object.spec == oldObject.spec
+        && object.metadata.?labels == oldObject.metadata.?labels
+        && object.metadata.?finalizers == oldObject.metadata.?finalizers
+        && object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences
+        && variables.before.all(key, key in variables.own || key in variables.after)
+        && variables.after.all(key, key in variables.own
+          || (key in variables.before && variables.before[key] == variables.after[key]))
+      message: Aliquot's node agent may change only its own annotations
+---
+# Source: aliquot/templates/node/policy.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: aliquot-node
+  labels:
+    app.kubernetes.io/name: aliquot
+    app.kubernetes.io/instance: "aliquot"
+    app.kubernetes.io/component: node
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/managed-by: Helm
+spec:
+  policyName: aliquot-node
+  validationActions: [Deny]
