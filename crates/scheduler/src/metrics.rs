@@ -148,7 +148,7 @@ impl Collector for IndexGauges {
             [card.node.to_string(), card.uuid.to_string(), card.index.to_string(), label_text(&card.model)]
         };
         let texts: Vec<_> = cards.iter().map(texts).collect();
-        let own = CARD_GAUGES.map(|gauge| (gauge, &["node", "card"][..]));
+        let own = CARD_GAUGES.map(|gauge| (gauge, &["node", "device_uuid"][..]));
         let hami =
             HAMI_GAUGES.map(|gauge| (gauge, &["node", "device_uuid", "device_index", "device_type"][..]));
         for ((name, help, value), keys) in own.into_iter().chain(hami) {

@@ -43,7 +43,7 @@ pub enum PlacementPolicy {
 }
 
 impl PlacementPolicy {
-    pub(crate) fn scorer(self) -> Box<dyn Scorer + Send> {
+    pub fn scorer(self) -> Box<dyn Scorer + Send> {
         match self {
             Self::Binpack => Box::new(Binpack),
             Self::Spread => Box::new(Spread),
