@@ -1,11 +1,17 @@
 //! GPU sharing for Kubernetes: the three services, and the tools around them.
 
+mod cluster;
+mod completions;
+mod doctor;
+mod output;
 mod run;
+mod top;
 
 use std::num::NonZero;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 /// Each worker thread costs memory, and GPU nodes have hundreds of cores.
 const MOST_WORKERS: usize = 4;
@@ -28,6 +34,12 @@ enum Command {
     Scheduler(aliquot_scheduler::Options),
     /// Say which cards a pod got, or why each node has no room for it
     Explain(aliquot_scheduler::explain::Options),
+    /// Show each card's and each container's granted and used memory and share
+    Top(top::Options),
+    /// Check an installation, and say how to fix what is wrong
+    Doctor(doctor::Options),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
     /// Run a program within a slice of the GPU, without Kubernetes
     Run(run::Options),
     /// Delete the node agents' DaemonSet, and wait for them to clean up. `helm uninstall` does this
@@ -36,7 +48,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    match dispatch(Cli::parse().command) {
+    match start() {
         Ok(code) => code,
         Err(error) => {
             eprintln!("aliquot: {error:#}");
@@ -45,12 +57,31 @@ fn main() -> ExitCode {
     }
 }
 
+/// kubectl finds a plugin, and the plugin's completion, by the name of a link to this program.
+fn start() -> anyhow::Result<ExitCode> {
+    let program = PathBuf::from(std::env::args_os().next().unwrap_or_default());
+    let definition = match program.file_name().and_then(|name| name.to_str()) {
+        Some("kubectl_complete-aliquot") => {
+            let words: Vec<_> =
+                std::env::args_os().skip(1).map(|word| word.to_string_lossy().into()).collect();
+            output::print(completions::for_kubectl(Cli::command(), &words))?;
+            return Ok(ExitCode::SUCCESS);
+        }
+        Some("kubectl-aliquot") => Cli::command().bin_name("kubectl aliquot"),
+        _ => Cli::command(),
+    };
+    dispatch(Cli::from_arg_matches(&definition.get_matches())?.command)
+}
+
 fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Node(options) => block_on(aliquot_node::run(options))?,
         Command::Webhook(options) => block_on(aliquot_webhook::run(options))?,
         Command::Scheduler(options) => block_on(aliquot_scheduler::run(options))?,
         Command::Explain(options) => block_on(aliquot_scheduler::explain::run(options))?,
+        Command::Top(options) => block_on(top::run(options))?,
+        Command::Doctor(options) => return block_on(doctor::run(options)),
+        Command::Completions { shell } => _ = output::print(completions::script(shell, Cli::command()))?,
         Command::Run(options) => return Ok(run::run(&options)),
         Command::Retire(options) => block_on(aliquot_node::retire::run(options))?,
     }

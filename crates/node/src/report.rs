@@ -8,6 +8,8 @@ use aliquot_limits::MIB;
 use serde::{Deserialize, Serialize};
 
 pub const VERSION: u32 = 1;
+/// The [`Report::driver_error`] of a node with no driver, or whose runtime does not pass it on.
+pub const NO_NVML: &str = "cannot load libnvidia-ml.so.1";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]

@@ -14,6 +14,7 @@ use tokio::sync::oneshot::Sender;
 
 use super::discover::{self, Found};
 use super::{CardInfo, CardReading, GpuProcess, Reading};
+use crate::report::NO_NVML;
 
 /// A card that was reset or plugged in again has a new handle, which only a new session finds.
 const RELOAD_AFTER: Duration = Duration::from_secs(15);
@@ -44,7 +45,7 @@ pub fn serve(requests: &Receiver<Sender<Reading>>) {
 
 fn explain(error: &NvmlError) -> String {
     match error {
-        NvmlError::LibloadingError(_) => "cannot load libnvidia-ml.so.1".into(),
+        NvmlError::LibloadingError(_) => NO_NVML.into(),
         error => format!("cannot start NVML: {error}"),
     }
 }

@@ -12,6 +12,8 @@ use crate::store::ledger::{Ledger, LedgerCard};
 
 /// The driver takes memory for modules and stacks on its own, between the calls that the library sees.
 const TOLERANCE: u64 = 256 * MIB;
+/// A context takes about 6 MiB of an H200 that the driver attributes to no process.
+const CONTEXT_OVERHEAD: u64 = 8 * MIB;
 
 /// A container that has a grant, or holds memory on a card.
 #[derive(Clone, Debug, Default)]
@@ -78,7 +80,12 @@ impl Tenant {
     /// How much of the card's use its booking accounts for.
     pub fn covered_bytes(&self, card: CardUuid) -> u64 {
         let booked = self.booked_bytes(card);
-        if self.has_whole_cards() { booked } else { self.used_bytes(card).min(booked) }
+        let overhead = self.processes.iter().filter(|&&(on, _)| on == card).count() as u64 * CONTEXT_OVERHEAD;
+        if self.has_whole_cards() {
+            booked
+        } else {
+            self.used_bytes(card).saturating_add(overhead).min(booked)
+        }
     }
 
     pub fn enforced(&self) -> Option<bool> {
@@ -162,7 +169,7 @@ pub mod tests {
     fn a_shrinking_container_may_keep_what_is_still_booked() {
         let mut shrinking = tenant("", 8000);
         shrinking.container.booked_mib = Some(8192);
-        assert_eq!((kinds(&shrinking), shrinking.covered_bytes(CARD)), (vec![], 8000 * MIB));
+        assert_eq!((kinds(&shrinking), shrinking.covered_bytes(CARD)), (vec![], 8008 * MIB));
     }
 
     #[test]

@@ -1,0 +1,202 @@
+//! The checks of the nodes, from their agents' reports.
+
+use std::collections::BTreeSet;
+
+use aliquot_node::report::{NO_NVML, Report};
+
+use super::{Facts, Finding, some_of};
+
+fn reports(facts: &Facts) -> impl Iterator<Item = (&String, &Report)> {
+    facts.reports.iter().filter_map(|(node, report)| Some((node, report.as_ref().ok()?)))
+}
+
+/// The nodes that should have cards. If none has any and none is labelled, that could be any of them.
+fn gpu_reports(facts: &Facts) -> Vec<(&String, &Report)> {
+    let is_gpu_node =
+        |(node, report): &(&String, &Report)| !report.cards.is_empty() || facts.gpu_nodes.contains(node);
+    let known: Vec<_> = reports(facts).filter(is_gpu_node).collect();
+    if known.is_empty() { reports(facts).collect() } else { known }
+}
+
+/// The nodes that have cards, if there are any.
+fn serving(facts: &Facts) -> Option<Vec<(&String, &Report)>> {
+    Some(reports(facts).filter(|(_, report)| !report.cards.is_empty()).collect::<Vec<_>>())
+        .filter(|found| !found.is_empty())
+}
+
+fn lacks_nvml(report: &Report) -> bool {
+    report.driver_error.as_deref() == Some(NO_NVML)
+}
+
+pub fn agents(facts: &Facts) -> Option<Finding> {
+    facts.workload("node")?;
+    let silent =
+        facts.reports.iter().filter_map(|(node, report)| Some(format!("{node}: {}", report.as_ref().err()?)));
+    let absent = facts.gpu_nodes.iter().filter(|node| !facts.reports.contains_key(*node)).cloned();
+    Some(match (some_of(silent), some_of(absent)) {
+        (Some(silent), _) => Finding::warning(
+            format!("not checked: {silent}"),
+            "The agent must run, the API server must reach its port 9394, and you need `get` on pods/proxy.",
+        ),
+        (None, Some(absent)) => Finding::warning(
+            format!("GPU nodes with no agent: {absent}"),
+            "If Aliquot should serve them, widen node.nodeSelector and node.tolerations.",
+        ),
+        (None, None) => Finding::ok(format!("{} answer", facts.reports.len())),
+    })
+}
+
+pub fn container_runtime(facts: &Facts) -> Option<Finding> {
+    let nodes = Some(gpu_reports(facts)).filter(|nodes| !nodes.is_empty())?;
+    if let Some(nodes) =
+        some_of(nodes.iter().filter(|(_, report)| lacks_nvml(report)).map(|(node, _)| node.to_string()))
+    {
+        return Some(Finding::failed(
+            format!("containers do not get NVIDIA's libraries on {nodes}"),
+            "Install the driver and the NVIDIA Container Toolkit. If its runtime is not the default, set \
+             node.runtimeClassName and webhook.gpuPodRuntimeClassName to nvidia.",
+        ));
+    }
+    let agents_class = facts.workload("node").and_then(|node| node.pod.runtime_class_name.as_ref());
+    Some(match (agents_class, &facts.trial) {
+        (Some(class), Some(Ok(pod))) if pod.runtime_class_name.is_none() => Finding::warning(
+            format!("the agents run with the RuntimeClass {class}, and GPU pods get none"),
+            format!("Unless that runtime is the default, set webhook.gpuPodRuntimeClassName={class}."),
+        ),
+        _ => Finding::ok("containers get NVIDIA's libraries"),
+    })
+}
+
+pub fn driver(facts: &Facts) -> Option<Finding> {
+    let mut nodes = gpu_reports(facts);
+    nodes.retain(|(_, report)| !lacks_nvml(report));
+    let broken = nodes.iter().filter_map(|(node, report)| {
+        let why = report.driver_error.as_deref().or(report.cards.is_empty().then_some("no card to offer"))?;
+        Some(format!("{node}: {why}"))
+    });
+    if let Some(broken) = some_of(broken) {
+        let remedy =
+            "Make nvidia-smi work on the node (a driver upgrade needs a reboot), and check node.hiddenCards.";
+        return Some(Finding::failed(broken, remedy));
+    }
+    let versions: BTreeSet<_> = nodes
+        .iter()
+        .map(|(_, report)| report.driver_version.as_deref().unwrap_or("of unknown version"))
+        .collect();
+    some_of(versions.into_iter().map(String::from)).map(Finding::ok)
+}
+
+pub fn cards(facts: &Facts) -> Option<Finding> {
+    let nodes = serving(facts)?;
+    let cards: Vec<_> =
+        nodes.iter().flat_map(|(node, report)| report.cards.iter().map(move |card| (node, card))).collect();
+    let faults: Vec<_> = cards
+        .iter()
+        .filter_map(|(node, card)| Some(format!("{node} card {}: {}", card.index, card.fault.as_ref()?)))
+        .collect();
+    let remedy =
+        "See dmesg on the node. A card takes pods again by itself once it answers and raises no more Xids.";
+    let all = faults.len() == cards.len();
+    Some(match some_of(faults) {
+        Some(faults) if all => Finding::failed(faults, remedy),
+        Some(faults) => Finding::warning(faults, remedy),
+        None => Finding::ok(format!("{} healthy", cards.len())),
+    })
+}
+
+pub fn device_plugin(facts: &Facts) -> Option<Finding> {
+    let unregistered = serving(facts)?.into_iter().filter(|(_, report)| !report.registered);
+    Some(match some_of(unregistered.map(|(node, _)| node.clone())) {
+        Some(nodes) => Finding::failed(
+            format!("not registered with kubelet on {nodes}"),
+            format!(
+                "node.devicePluginDir must be the folder that holds kubelet.sock. See: {}",
+                facts.logs_command("node")
+            ),
+        ),
+        None => Finding::ok(format!("serves {}", facts.resource_name())),
+    })
+}
+
+pub fn rival_plugin(facts: &Facts) -> Option<Finding> {
+    let contested = serving(facts)?.into_iter().filter(|(_, report)| report.rival_plugin);
+    Some(match some_of(contested.map(|(node, _)| node.clone())) {
+        Some(nodes) => Finding::failed(
+            format!("another device plugin serves {} on {nodes}", facts.resource_name()),
+            "Remove NVIDIA's or HAMi's device plugin from those nodes. With the GPU Operator, set devicePlugin.enabled=false.",
+        ),
+        None => Finding::ok("none"),
+    })
+}
+
+pub fn enforcement(facts: &Facts) -> Option<Finding> {
+    let containers: Vec<_> = serving(facts)?.into_iter().flat_map(|(_, report)| &report.containers).collect();
+    let escaping = containers.iter().filter(|found| !found.violations.is_empty()).map(|found| {
+        let kinds: Vec<_> = found.violations.iter().map(|kind| kind.name()).collect();
+        format!("{}/{}: {}", found.namespace, found.pod, kinds.join(", "))
+    });
+    Some(match some_of(escaping) {
+        Some(escaping) => Finding::warning(
+            escaping,
+            "Each pod's events say more. node.evict can evict pods that escape a grant.",
+        ),
+        None => Finding::ok(format!("no violation among {} GPU containers", containers.len())),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use aliquot_node::report::CardReport;
+
+    use super::*;
+    use crate::doctor::Status::{self, Failed, Ok as Fine, Warning};
+
+    fn working() -> Report {
+        Report { cards: vec![CardReport::default()], registered: true, ..Report::default() }
+    }
+
+    fn without_driver(error: &str) -> Report {
+        Report { driver_error: Some(error.into()), ..Report::default() }
+    }
+
+    fn cluster(reports: Vec<Report>, gpu_nodes: &[&str]) -> Facts {
+        Facts {
+            reports: reports
+                .into_iter()
+                .enumerate()
+                .map(|(at, report)| (format!("node{at}"), Ok(report)))
+                .collect(),
+            gpu_nodes: gpu_nodes.iter().map(|&node| node.into()).collect(),
+            ..Facts::default()
+        }
+    }
+
+    fn runtime_and_driver(facts: &Facts) -> [Option<Status>; 2] {
+        [container_runtime(facts), driver(facts)].map(|finding| Some(finding?.status))
+    }
+
+    #[test]
+    fn a_node_without_nvml_is_a_fault_only_if_it_should_have_cards() {
+        let mixed = || vec![working(), without_driver(NO_NVML)];
+        assert_eq!(runtime_and_driver(&cluster(mixed(), &[])), [Some(Fine), Some(Fine)]);
+        assert_eq!(runtime_and_driver(&cluster(mixed(), &["node1"])), [Some(Failed), Some(Fine)]);
+        assert_eq!(runtime_and_driver(&cluster(vec![without_driver(NO_NVML)], &[])), [Some(Failed), None]);
+    }
+
+    #[test]
+    fn nvml_that_loads_and_fails_is_the_drivers_fault() {
+        let facts = cluster(vec![without_driver("cannot start NVML: version mismatch")], &[]);
+        assert_eq!(runtime_and_driver(&facts), [Some(Fine), Some(Failed)]);
+    }
+
+    #[test]
+    fn one_bad_card_warns_and_all_fail() {
+        let lost = || Report {
+            cards: vec![CardReport { fault: Some("lost".into()), ..Default::default() }],
+            ..working()
+        };
+        assert_eq!(cards(&cluster(vec![working(), lost()], &[])).unwrap().status, Warning);
+        let finding = cards(&cluster((0..8).map(|_| lost()).collect(), &[])).unwrap();
+        assert!(finding.status == Failed && finding.detail.ends_with("; and 3 more"), "{finding:?}");
+    }
+}
