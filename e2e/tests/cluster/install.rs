@@ -33,7 +33,14 @@ fn uninstall_leaves_nothing_and_the_manifests_and_the_package_install_again() {
     try_run(cluster.command("kubectl").args(["apply", "-f", "-"]), &manifests).unwrap();
     cluster.control(&["ready"]);
     run_the_examples(&cluster);
-    cluster.kubectl(&["--namespace", SYSTEM_NAMESPACE, "delete", "daemonset", "aliquot-node", "--cascade=foreground"]);
+    cluster.kubectl(&[
+        "--namespace",
+        SYSTEM_NAMESPACE,
+        "delete",
+        "daemonset",
+        "aliquot-node",
+        "--cascade=foreground",
+    ]);
     let (_namespace, objects) = manifests.split_once("\n---\n").unwrap();
     try_run(cluster.command("kubectl").args(["delete", "--ignore-not-found", "-f", "-"]), objects).unwrap();
     await_no_debris(&cluster);

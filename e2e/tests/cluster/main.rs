@@ -6,4 +6,5 @@ mod chaos;
 mod chart;
 mod install;
 mod monitoring;
+mod scheduling;
 mod slices;

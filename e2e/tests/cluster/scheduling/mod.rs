@@ -1,0 +1,7 @@
+//! The extender beside the real kube-scheduler.
+
+mod bursts;
+mod faults;
+mod fleet;
+mod preemption;
+mod rules;
