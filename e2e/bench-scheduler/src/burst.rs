@@ -1,0 +1,124 @@
+//! The parts in which kube-scheduler works through a queue of pods. The pods are all there before it
+//! starts, so that the rate is its own and not that of their creation.
+
+use std::time::{Duration, Instant};
+
+use anyhow::ensure;
+
+use crate::Options;
+use crate::audit::Packing;
+use crate::cluster::{Cluster, PODS};
+use crate::replica::{Replica, Setup};
+use crate::workload::{self, CARDS, Shape};
+
+const PATIENCE: Duration = Duration::from_secs(60);
+/// For the last events to be posted.
+const SETTLE: Duration = Duration::from_secs(1);
+
+pub async fn throughput(
+    cluster: &mut Cluster,
+    options: &Options,
+    with_preference: bool,
+) -> anyhow::Result<()> {
+    let shapes: Vec<_> = workload::shapes(options.seed).take(options.pods).collect();
+    let kind = if with_preference { " that prefer a zone" } else { "" };
+    println!("A burst of {} pods{kind}, on {} nodes of {CARDS} cards", options.pods, options.nodes);
+    let mut baselines = Vec::new();
+    for (setup, title) in [
+        (Setup::WithoutExtender, "with no extender"),
+        (Setup::Stock, "with no extender and stock settings"),
+        (Setup::WithExtender, "with the extender"),
+    ] {
+        let prefix = queue(cluster, options.nodes, &shapes, with_preference).await?;
+        let (times, _replica) =
+            tokio::try_join!(cluster.binds(shapes.len(), PATIENCE, drop), start(options, setup))?;
+        ensure!(times.len() == shapes.len(), "only {} pods were bound {title}", times.len());
+        tokio::time::sleep(SETTLE).await;
+        let rate = (times.len() - 1) as f64 / (times[times.len() - 1] - times[0]).as_secs_f64();
+        println!("  {title}: {rate:.0} pods a second, {} retried", cluster.put_off(&prefix).await?);
+        if setup != Setup::WithExtender {
+            baselines.push(rate);
+            continue;
+        }
+        println!(
+            "  which is {:.0}% and {:.0}% of the two above",
+            100.0 * rate / baselines[0],
+            100.0 * rate / baselines[1]
+        );
+        let live = Packing::live(cluster, &shapes, options.nodes).await?;
+        ensure!(live.placed() == shapes.len(), "some pods were bound with no grant");
+        if with_preference {
+            println!("  {live}; no card is overbooked");
+        } else {
+            live.compare(&Packing::replayed(&shapes, options.nodes));
+        }
+    }
+    Ok(())
+}
+
+pub async fn packing(cluster: &mut Cluster, options: &Options) -> anyhow::Result<()> {
+    let nodes = options.nodes.div_ceil(10);
+    let mut demand_left = (nodes * CARDS * 130) as u64;
+    let afford =
+        |shape: Shape| demand_left.checked_sub(shape.demand()).map(|left| demand_left = left).map(|()| shape);
+    let shapes: Vec<_> = workload::shapes(options.seed).map_while(afford).collect();
+    println!("Demand for 130% of {nodes} nodes, from {} pods", shapes.len());
+    queue(cluster, nodes, &shapes, false).await?;
+    tokio::try_join!(
+        cluster.binds(shapes.len(), Duration::from_secs(10), drop),
+        start(options, Setup::WithExtender)
+    )?;
+    Packing::live(cluster, &shapes, nodes).await?.compare(&Packing::replayed(&shapes, nodes));
+    Ok(())
+}
+
+pub async fn failover(cluster: &mut Cluster, options: &Options) -> anyhow::Result<()> {
+    let shapes: Vec<_> = workload::shapes(options.seed).take(options.pods).collect();
+    println!("The leader gets SIGKILL half-way through a burst of {} pods", shapes.len());
+    queue(cluster, options.nodes, &shapes, false).await?;
+    let (mut leader, mut standby, mut killed) =
+        (Some(Replica::start(options, 0, Setup::WithExtender)?), None, None);
+    let at_each_bind = |bound| {
+        if bound == 1 {
+            standby = Some(Replica::start(options, 1, Setup::WithExtender));
+        } else if bound == shapes.len() / 2 {
+            (leader, killed) = (None, Some(Instant::now()));
+        }
+    };
+    let times = cluster.binds(shapes.len(), PATIENCE, at_each_bind).await?;
+    standby.transpose()?;
+    let live = Packing::live(cluster, &shapes, options.nodes).await?;
+    ensure!(live.placed() == shapes.len(), "{} pods were lost", shapes.len() - live.placed());
+    let pause = times.windows(2).max_by_key(|pair| pair[1] - pair[0]).zip(killed);
+    let resumed = pause.map(|(pair, killed)| pair[1] - killed).unwrap_or_default();
+    println!(
+        "  binding resumed {:.1} s after the kill\n  {live}; no card is overbooked",
+        resumed.as_secs_f64()
+    );
+    Ok(())
+}
+
+async fn queue(
+    cluster: &mut Cluster,
+    nodes: usize,
+    shapes: &[Shape],
+    with_preference: bool,
+) -> anyhow::Result<String> {
+    let prefix = cluster.reset(nodes).await?;
+    let pod = |(at, shape): (usize, &Shape)| {
+        let mut pod = shape.pod(&format!("{prefix}{at:06}"));
+        if with_preference {
+            workload::prefer_a_zone(&mut pod);
+        }
+        pod
+    };
+    cluster.create_all(PODS, shapes.iter().enumerate().map(pod)).await?;
+    cluster.clear_lease().await?;
+    Ok(prefix)
+}
+
+/// Leaves time for the watch of binds to begin first.
+async fn start(options: &Options, setup: Setup) -> anyhow::Result<Replica> {
+    tokio::time::sleep(SETTLE).await;
+    Replica::start(options, 0, setup)
+}

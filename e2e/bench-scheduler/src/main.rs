@@ -1,0 +1,69 @@
+//! Measures the extender on a real API server and kube-scheduler. `make bench-scheduler` sets both up,
+//! and docs/scheduling.md describes each part.
+
+mod audit;
+mod burst;
+mod cluster;
+mod replica;
+mod scale;
+mod workload;
+
+use std::path::PathBuf;
+
+use clap::Parser;
+
+use cluster::Cluster;
+
+#[derive(Parser)]
+struct Options {
+    /// The binary under test
+    #[arg(long)]
+    aliquot: PathBuf,
+    /// Holds kube-scheduler's config.yaml and kubeconfig, and takes the logs
+    #[arg(long)]
+    folder: PathBuf,
+    /// Nodes of 8 cards in the bursts
+    #[arg(long, default_value_t = 1000)]
+    nodes: usize,
+    /// Pods in a burst
+    #[arg(long, default_value_t = 5000)]
+    pods: usize,
+    /// Nodes of 8 cards in the index part, each with 20 pods
+    #[arg(long, default_value_t = 5000)]
+    index_nodes: usize,
+    /// Draws the pods' shapes
+    #[arg(long, default_value_t = 1)]
+    seed: u64,
+    #[arg(value_enum, default_values = ["burst", "preferences", "packing", "failover", "index"])]
+    parts: Vec<Part>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Part {
+    /// Pods bound a second, with and without the extender
+    Burst,
+    /// The same for pods with a preferred node affinity
+    Preferences,
+    /// More demand than there are cards, live and replayed
+    Packing,
+    /// The leader is killed in the middle of a burst
+    Failover,
+    /// Latency and memory with a large index
+    Index,
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> anyhow::Result<()> {
+    let options = Options::parse();
+    let mut cluster = Cluster::connect().await?;
+    for part in &options.parts {
+        match part {
+            Part::Burst => burst::throughput(&mut cluster, &options, false).await?,
+            Part::Preferences => burst::throughput(&mut cluster, &options, true).await?,
+            Part::Packing => burst::packing(&mut cluster, &options).await?,
+            Part::Failover => burst::failover(&mut cluster, &options).await?,
+            Part::Index => scale::measure(&mut cluster, &options).await?,
+        }
+    }
+    Ok(())
+}
