@@ -122,10 +122,13 @@ impl Session {
     fn burn_for(&self, length: Duration, kernel: Function, events: [Event; 2]) -> Result<(), Failure> {
         let batch = BATCH.div_duration_f64(self.kernel_length).ceil() as u32;
         let (start, mut kernels) = (Instant::now(), 0u64);
-        for event in events.into_iter().cycle().take_while(|_| start.elapsed() < length) {
+        for event in events.into_iter().cycle() {
             (0..batch).try_for_each(|_| self.driver.spin(kernel, self.kernel_length))?;
             kernels += u64::from(batch);
             self.driver.wait_and_record(event)?;
+            if start.elapsed() >= length {
+                break;
+            }
         }
         self.driver.synchronize()?;
         let seconds = start.elapsed().as_secs_f64();
