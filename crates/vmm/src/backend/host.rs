@@ -1,0 +1,148 @@
+//! Plain host memory: pieces of one sparse memfd, placed with `mmap`.
+//!
+//! It has no queues, so all the work of any stream counts as done.
+
+use std::fs::File;
+use std::os::fd::{AsRawFd, FromRawFd};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+use std::{io, ptr};
+
+use super::{Backend, FenceId, MemoryId, host_capacity};
+use crate::{Address, Error, Result, Stream};
+
+/// The same as a card's, so that programs behave alike on both.
+const PAGE: usize = 2 << 20;
+/// Offsets are never used twice, and this many never run out.
+const FILE_BYTES: u64 = 1 << 62;
+const UNBACKED: i32 = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+
+pub struct Host {
+    file: File,
+    next_offset: AtomicU64,
+    capacity: usize,
+}
+
+fn failure(function: &'static str) -> Error {
+    match io::Error::last_os_error() {
+        source if source.kind() == io::ErrorKind::OutOfMemory => Error::OutOfMemory,
+        source => Error::System { function, source },
+    }
+}
+
+/// # Safety
+/// With `MAP_FIXED`, the caller owns the addresses.
+unsafe fn mmap(
+    start: Address,
+    bytes: usize,
+    access: i32,
+    flags: i32,
+    file: i32,
+    offset: u64,
+) -> Result<Address> {
+    // SAFETY: as above.
+    let mapped = unsafe { libc::mmap(start as *mut _, bytes, access, flags, file, offset as i64) };
+    if mapped == libc::MAP_FAILED { Err(failure("mmap")) } else { Ok(mapped as Address) }
+}
+
+impl Host {
+    pub fn new() -> Result<Self> {
+        // SAFETY: the name is a C string. The system call is older than its wrapper in libc.
+        let descriptor =
+            unsafe { libc::syscall(libc::SYS_memfd_create, c"aliquot-vmm".as_ptr(), libc::MFD_CLOEXEC) };
+        if descriptor < 0 {
+            return Err(failure("memfd_create"));
+        }
+        // SAFETY: the descriptor is new, and nobody else owns it.
+        let file = unsafe { File::from_raw_fd(descriptor as i32) };
+        file.set_len(FILE_BYTES).map_err(|source| Error::System { function: "ftruncate", source })?;
+        Ok(Self { file, next_offset: AtomicU64::new(0), capacity: host_capacity() })
+    }
+}
+
+impl Backend for Host {
+    fn page_size(&self) -> usize {
+        PAGE
+    }
+
+    fn capacity(&self) -> usize {
+        self.capacity
+    }
+
+    fn create(&self, bytes: usize) -> Result<MemoryId> {
+        let advance = |offset: u64| offset.checked_add(bytes as u64).filter(|&end| end <= FILE_BYTES);
+        self.next_offset
+            .fetch_update(Ordering::Relaxed, Ordering::Relaxed, advance)
+            .or(Err(Error::OutOfMemory))
+    }
+
+    fn release(&self, offset: MemoryId, bytes: usize) {
+        let mode = libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_KEEP_SIZE;
+        // SAFETY: this takes no pointer.
+        unsafe { libc::fallocate(self.file.as_raw_fd(), mode, offset as i64, bytes as i64) };
+    }
+
+    fn reserve(&self, bytes: usize) -> Result<Address> {
+        let padded = bytes.checked_add(PAGE).ok_or(Error::OutOfMemory)?;
+        // SAFETY: the kernel chooses the address.
+        let base = unsafe { mmap(0, padded, libc::PROT_NONE, UNBACKED, -1, 0) }?;
+        let start = base.next_multiple_of(PAGE);
+        self.unreserve(base, start - base);
+        self.unreserve(start + bytes, base + PAGE - start);
+        Ok(start)
+    }
+
+    fn unreserve(&self, start: Address, bytes: usize) {
+        // SAFETY: the addresses came from `reserve`.
+        unsafe { libc::munmap(start as *mut _, bytes) };
+    }
+
+    fn map(&self, start: Address, bytes: usize, offset: MemoryId) -> Result<()> {
+        let (access, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED | libc::MAP_FIXED);
+        // SAFETY: the addresses are within a reservation.
+        unsafe { mmap(start, bytes, access, flags, self.file.as_raw_fd(), offset) }.map(drop)
+    }
+
+    fn enable(&self, _start: Address, _bytes: usize) -> Result<()> {
+        Ok(())
+    }
+
+    fn unmap(&self, start: Address, bytes: usize) -> Result<()> {
+        // SAFETY: the addresses are within a reservation.
+        unsafe { mmap(start, bytes, libc::PROT_NONE, UNBACKED | libc::MAP_FIXED, -1, 0) }.map(drop)
+    }
+
+    unsafe fn write(&self, to: Address, data: &[u8]) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { ptr::copy(data.as_ptr(), to as *mut u8, data.len()) };
+        Ok(())
+    }
+
+    unsafe fn read(&self, from: Address, data: &mut [u8]) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { ptr::copy(from as *const u8, data.as_mut_ptr(), data.len()) };
+        Ok(())
+    }
+
+    fn check_stream(&self, _stream: Stream) -> Result<()> {
+        Ok(())
+    }
+
+    fn record(&self, _stream: Stream) -> Result<FenceId> {
+        Ok(0)
+    }
+
+    fn wait(&self, _fence: FenceId, _patience: Option<Duration>) -> Result<bool> {
+        Ok(true)
+    }
+
+    fn order(&self, _stream: Stream, _fence: FenceId) -> Result<()> {
+        Ok(())
+    }
+
+    fn discard(&self, _fence: FenceId) {}
+
+    fn synchronize(&self) -> Result<()> {
+        Ok(())
+    }
+}

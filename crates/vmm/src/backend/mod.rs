@@ -1,0 +1,59 @@
+//! What the runtime needs from a platform. The layer above checks every argument.
+
+#![allow(unsafe_code)]
+
+#[cfg(feature = "cuda")]
+pub mod cuda;
+#[cfg(feature = "cuda")]
+mod driver;
+#[cfg(feature = "host")]
+pub mod host;
+
+use std::time::Duration;
+
+use crate::{Address, Result, Stream};
+
+pub type MemoryId = u64;
+pub type FenceId = usize;
+
+pub trait Backend: Send + Sync {
+    fn page_size(&self) -> usize;
+    /// The size of the card or of the host's memory.
+    fn capacity(&self) -> usize;
+
+    fn create(&self, bytes: usize) -> Result<MemoryId>;
+    fn release(&self, memory: MemoryId, bytes: usize);
+    fn reserve(&self, bytes: usize) -> Result<Address>;
+    fn unreserve(&self, start: Address, bytes: usize);
+    fn map(&self, start: Address, bytes: usize, memory: MemoryId) -> Result<()>;
+    /// Makes a run of new mappings readable and writable.
+    fn enable(&self, start: Address, bytes: usize) -> Result<()>;
+    fn unmap(&self, start: Address, bytes: usize) -> Result<()>;
+
+    /// # Safety
+    /// The addresses are mapped, and nothing else is using them.
+    unsafe fn write(&self, to: Address, data: &[u8]) -> Result<()>;
+    /// # Safety
+    /// The addresses are mapped, and nothing is writing to them.
+    unsafe fn read(&self, from: Address, data: &mut [u8]) -> Result<()>;
+
+    /// Refuses a handle that does not always mean the same stream.
+    fn check_stream(&self, stream: Stream) -> Result<()>;
+    /// Marks the end of the work that is now in a stream.
+    fn record(&self, stream: Stream) -> Result<FenceId>;
+    /// Waits for a fence, for ever or with some `patience`, and says whether it was reached.
+    fn wait(&self, fence: FenceId, patience: Option<Duration>) -> Result<bool>;
+    /// Makes a stream's later work wait for a fence.
+    fn order(&self, stream: Stream, fence: FenceId) -> Result<()>;
+    fn discard(&self, fence: FenceId);
+    /// Waits for all streams.
+    fn synchronize(&self) -> Result<()>;
+}
+
+/// The size of the host's memory.
+fn host_capacity() -> usize {
+    // SAFETY: `sysconf` takes no pointer.
+    let [pages, page_size] =
+        [libc::_SC_PHYS_PAGES, libc::_SC_PAGESIZE].map(|name| unsafe { libc::sysconf(name) });
+    usize::try_from(pages.saturating_mul(page_size)).unwrap_or(0)
+}

@@ -1,0 +1,154 @@
+//! What happens when a stream's pool has no room, in order of cost.
+//!
+//! 1. Take back loans that have ended, and idle memory.
+//! 2. Take new pages, while that stays within the slack or the program is in a loop. Moving pages on every
+//!    lap of a loop would cost time for ever, and a loop's needs are bounded.
+//! 3. Take over the pools of idle streams, wait for this stream, and move free pages into place.
+//! 4. Out of memory: wait for every stream and loan, and use all that is free.
+
+use std::time::Duration;
+
+use super::state::{Source, State};
+use crate::arena::{Arena, Heap, Zone};
+use crate::extents::Span;
+use crate::{Error, Result, Stream};
+
+/// Small programs are not worth waiting for.
+const LEAST_SLACK_PAGES: usize = 4;
+/// Long enough to tell an idle stream from a busy one.
+const PATIENCE_WITH_OTHERS: Duration = Duration::from_millis(1);
+/// Bounded, because the stream may be waiting for work that this thread has yet to queue.
+const PATIENCE_WITH_OWN: Duration = Duration::from_secs(2);
+
+impl State {
+    #[cold]
+    pub fn refill(&mut self, bytes: usize, stream: Stream) -> Result<Span> {
+        self.runtime.backend().check_stream(stream)?;
+        self.stats.misses += 1;
+        self.collect_loans(Some(Duration::ZERO))?;
+        if let Some(span) = self.take_cached(bytes, stream) {
+            return Ok(span);
+        }
+        match self.obtain(bytes, stream) {
+            Err(Error::OutOfMemory) => {
+                self.settle()?;
+                self.obtain_from_idle(bytes)
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn obtain(&mut self, bytes: usize, stream: Stream) -> Result<Span> {
+        let Source::Pages(cache) = &mut self.source else { return self.obtain_from_idle(bytes) };
+        self.pools.entry(stream).or_default().absorb(&mut cache.idle);
+        if self.shortfall(bytes, stream)?.is_some_and(|(excess, movable)| excess > movable) {
+            self.take_over_idle_pools(stream)?;
+        }
+        if let Some((excess, movable)) = self.shortfall(bytes, stream)? {
+            let may_move =
+                excess > 0 && movable > 0 && self.runtime.fence(stream)?.wait(Some(PATIENCE_WITH_OWN))?;
+            let (arena, pool) = self.arena_and_pool(stream)?;
+            let plan = arena.plan(pool, bytes)?;
+            arena.fill(pool, &plan, if may_move { excess } else { 0 })?;
+        }
+        self.take_cached(bytes, stream).ok_or(Error::OutOfMemory)
+    }
+
+    /// Unless the block fits already: by how much new pages would pass the slack, and how much could move.
+    fn shortfall(&mut self, bytes: usize, stream: Stream) -> Result<Option<(usize, usize)>> {
+        let demand = self.demand.max(self.stats.live_bytes.saturating_add(bytes));
+        let (slack, looping) =
+            ((demand / 100).saturating_mul(self.slack_percent as usize), self.history.is_looping());
+        let (arena, pool) = self.arena_and_pool(stream)?;
+        if pool.fits(bytes) {
+            return Ok(None);
+        }
+        let (plan, page) = (arena.plan(pool, bytes)?, arena.page_size());
+        let allowance = demand.saturating_add(slack.max(LEAST_SLACK_PAGES * page));
+        let excess = (arena.mapped_bytes() + plan.missing_bytes()).saturating_sub(allowance);
+        let excess = if looping { 0 } else { excess.next_multiple_of(page).min(plan.missing_bytes()) };
+        Ok(Some((excess, arena.movable_bytes(pool, &plan))))
+    }
+
+    fn arena_and_pool(&mut self, stream: Stream) -> Result<(&mut Arena, &mut Heap)> {
+        Ok((self.source.arena()?, self.pools.entry(stream).or_default()))
+    }
+
+    fn other_pools(&self, except: Option<Stream>) -> Vec<Stream> {
+        self.pools
+            .iter()
+            .filter(|(it, pool)| Some(**it) != except && !pool.is_empty())
+            .map(|(&it, _)| it)
+            .collect()
+    }
+
+    fn take_over_idle_pools(&mut self, stream: Stream) -> Result<()> {
+        for other in self.other_pools(Some(stream)) {
+            if self.runtime.fence(other)?.wait(Some(PATIENCE_WITH_OTHERS))?
+                && let Some(mut pool) = self.pools.remove(&other)
+            {
+                self.pools.entry(stream).or_default().absorb(&mut pool);
+            }
+        }
+        Ok(())
+    }
+
+    /// Gets a block from the allocator below, which hands out only what no queued work is using.
+    fn obtain_from_idle(&mut self, bytes: usize) -> Result<Span> {
+        match &mut self.source {
+            Source::Pages(cache) => cache.take(bytes),
+            Source::Foreign(allocator) => {
+                let start = match allocator.allocate(bytes) {
+                    Err(Error::OutOfMemory) => allocator.trim().and_then(|()| allocator.allocate(bytes)),
+                    outcome => outcome,
+                }?;
+                self.stats.physical_bytes += bytes;
+                self.stats.peak_physical_bytes =
+                    self.stats.peak_physical_bytes.max(self.stats.physical_bytes);
+                Ok(Span::at(start, bytes))
+            }
+        }
+    }
+
+    /// Waits for every loan and stream, and hands all free memory to the allocator below.
+    fn settle(&mut self) -> Result<()> {
+        self.collect_loans(None)?;
+        self.other_pools(None).into_iter().try_for_each(|stream| self.empty_pool(stream))
+    }
+
+    fn empty_pool(&mut self, stream: Stream) -> Result<()> {
+        let Some(pool) = self.pools.get_mut(&stream) else { return Ok(()) };
+        self.runtime.fence(stream)?.wait(None)?;
+        match &mut self.source {
+            Source::Pages(cache) => cache.idle.absorb(pool),
+            Source::Foreign(allocator) => {
+                for span in pool.spans().collect::<Vec<_>>() {
+                    allocator.free(span.start, span.bytes())?;
+                    pool.zone(Zone::Large).carve(span.start, span);
+                    self.stats.physical_bytes -= span.bytes();
+                }
+            }
+        }
+        self.pools.remove(&stream);
+        Ok(())
+    }
+
+    pub fn trim(&mut self) -> Result<()> {
+        self.settle()?;
+        self.demand = self.stats.live_bytes;
+        match &mut self.source {
+            Source::Pages(cache) => crate::Allocator::trim(&mut **cache),
+            Source::Foreign(allocator) => allocator.trim(),
+        }
+    }
+
+    pub fn retire(&mut self, stream: Stream) -> Result<()> {
+        if self.live.values().any(|block| block.stream == stream)
+            || self.extras.values().any(|extra| extra.borrowers.contains(&stream))
+        {
+            return Err(Error::InUse("the stream owns or has borrowed a live block"));
+        }
+        self.collect_loans(None)?;
+        self.empty_pool(stream)
+    }
+}

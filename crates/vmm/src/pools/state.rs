@@ -1,0 +1,246 @@
+//! Live blocks, and the way from them back to a stream's pool.
+
+use std::collections::hash_map::Entry;
+use std::time::Duration;
+
+use super::history::History;
+use super::report::{Stats, TraceEvent, TraceKind};
+use crate::arena::{Arena, Heap, Zone};
+use crate::caching::aligned;
+use crate::extents::{Span, WordMap};
+use crate::runtime::Fence;
+use crate::{Address, Allocator, CachingAllocator, Error, Result, Runtime, Stream};
+
+const DEFAULT_SLACK_PERCENT: u32 = 2;
+const UNKNOWN: Error = Error::Invalid("no live block has that address");
+
+pub enum Source {
+    Pages(Box<CachingAllocator>),
+    /// Its blocks are cached whole: parts of two of them may not be one buffer to the driver.
+    Foreign(Box<dyn Allocator>),
+}
+
+#[derive(Clone, Copy)]
+pub struct Live {
+    pub span: Span,
+    pub bytes: usize,
+    pub stream: Stream,
+}
+
+/// What few blocks have.
+#[derive(Default)]
+pub struct Extra {
+    pub borrowers: Vec<Stream>,
+    decommitted: bool,
+}
+
+/// A freed block that its borrowers may still be using.
+pub struct Returning {
+    block: Live,
+    decommitted: bool,
+    fences: Vec<Fence>,
+}
+
+pub struct State {
+    pub runtime: Runtime,
+    pub source: Source,
+    /// For each stream, the memory that its own queued work alone may be using.
+    pub pools: WordMap<Stream, Heap>,
+    pub live: WordMap<Address, Live>,
+    pub extras: WordMap<Address, Extra>,
+    pub returning: Vec<Returning>,
+    pub history: History,
+    pub slack_percent: u32,
+    /// The most that has been live since the last trim.
+    pub demand: usize,
+    pub stats: Stats,
+    pub trace: Option<Box<dyn FnMut(TraceEvent) + Send>>,
+}
+
+impl Source {
+    fn take(&self, pool: &mut Heap, bytes: usize) -> Option<Span> {
+        match self {
+            Self::Pages(_) => pool.take(bytes),
+            Self::Foreign(_) => pool.zone(Zone::Large).take_whole(bytes),
+        }
+    }
+
+    pub fn arena(&mut self) -> Result<&mut Arena> {
+        match self {
+            Self::Pages(cache) => Ok(&mut cache.arena),
+            Self::Foreign(_) => Err(Error::Unsupported("the pages belong to the caller's allocator".into())),
+        }
+    }
+}
+
+impl State {
+    pub fn new(runtime: &Runtime, source: Source) -> Self {
+        Self {
+            runtime: runtime.clone(),
+            source,
+            pools: WordMap::default(),
+            live: WordMap::default(),
+            extras: WordMap::default(),
+            returning: Vec::new(),
+            history: History::default(),
+            slack_percent: DEFAULT_SLACK_PERCENT,
+            demand: 0,
+            stats: Stats::default(),
+            trace: None,
+        }
+    }
+
+    pub fn allocate(&mut self, bytes: usize, stream: Stream) -> Result<Address> {
+        if bytes == 0 {
+            return Ok(0);
+        }
+        let rounded = aligned(bytes)?;
+        self.history.note(bytes, self.stats.live_bytes);
+        let span = match self.take_cached(rounded, stream) {
+            Some(span) => span,
+            None => self.refill(rounded, stream)?,
+        };
+        let block = Live { span, bytes, stream };
+        self.live.insert(span.start, block);
+        self.stats.allocations += 1;
+        self.stats.live_bytes += bytes;
+        self.demand = self.demand.max(self.stats.live_bytes);
+        self.stats.peak_live_bytes = self.stats.peak_live_bytes.max(self.demand);
+        self.report(TraceKind::Allocate, block);
+        Ok(span.start)
+    }
+
+    pub fn take_cached(&mut self, bytes: usize, stream: Stream) -> Option<Span> {
+        self.source.take(self.pools.get_mut(&stream)?, bytes)
+    }
+
+    pub fn free(&mut self, address: Address) -> Result<()> {
+        if address == 0 {
+            return Ok(());
+        }
+        let fences = self.borrowers_fences(address)?;
+        self.free_behind(address, fences)
+    }
+
+    pub fn free_all(&mut self, addresses: &[Address]) -> Result<()> {
+        let mut seen = WordMap::default();
+        let mut checked = Vec::with_capacity(addresses.len());
+        for &address in addresses.iter().filter(|&&address| address != 0) {
+            self.live.get(&address).ok_or(UNKNOWN)?;
+            match seen.entry(address) {
+                Entry::Occupied(_) => return Err(Error::Invalid("the batch has one block twice")),
+                Entry::Vacant(entry) => entry.insert(()),
+            };
+            checked.push((address, self.borrowers_fences(address)?));
+        }
+        checked.into_iter().try_for_each(|(address, fences)| self.free_behind(address, fences))
+    }
+
+    fn borrowers_fences(&self, address: Address) -> Result<Vec<Fence>> {
+        let Some(extra) = self.extras.get(&address) else { return Ok(Vec::new()) };
+        extra.borrowers.iter().map(|&stream| self.runtime.fence(stream)).collect()
+    }
+
+    fn free_behind(&mut self, address: Address, fences: Vec<Fence>) -> Result<()> {
+        let block = self.live.remove(&address).ok_or(UNKNOWN)?;
+        let decommitted =
+            !self.extras.is_empty() && self.extras.remove(&address).is_some_and(|it| it.decommitted);
+        if fences.is_empty() {
+            self.give_back(block, decommitted);
+        } else {
+            self.returning.push(Returning { block, decommitted, fences });
+        }
+        self.stats.frees += 1;
+        self.stats.live_bytes -= block.bytes;
+        self.report(TraceKind::Free, block);
+        Ok(())
+    }
+
+    fn give_back(&mut self, block: Live, decommitted: bool) {
+        let pool = self.pools.entry(block.stream).or_default();
+        match &mut self.source {
+            Source::Pages(cache) if decommitted => cache.arena.give_decommitted(pool, block.span),
+            Source::Pages(_) => pool.give(block.span),
+            Source::Foreign(_) => pool.zone(Zone::Large).insert_apart(block.span),
+        }
+    }
+
+    /// Puts the blocks whose borrowers are done within `patience` back in their pools.
+    pub fn collect_loans(&mut self, patience: Option<Duration>) -> Result<()> {
+        for index in (0..self.returning.len()).rev() {
+            let fences = &mut self.returning[index].fences;
+            while fences.last().map_or(Ok(false), |fence| fence.wait(patience))? {
+                fences.pop();
+            }
+            if fences.is_empty() {
+                let Returning { block, decommitted, .. } = self.returning.swap_remove(index);
+                self.give_back(block, decommitted);
+            }
+        }
+        Ok(())
+    }
+
+    fn block(&self, address: Address) -> Result<Live> {
+        self.live.get(&address).copied().ok_or(UNKNOWN)
+    }
+
+    pub fn lend(&mut self, address: Address, borrower: Stream) -> Result<()> {
+        let owner = self.block(address)?.stream;
+        if owner == borrower {
+            return Ok(());
+        }
+        self.runtime.backend().check_stream(borrower)?;
+        self.runtime.fence(owner)?.precede(borrower)?;
+        let borrowers = &mut self.extras.entry(address).or_default().borrowers;
+        if !borrowers.contains(&borrower) {
+            borrowers.push(borrower);
+        }
+        Ok(())
+    }
+
+    pub fn decommit(&mut self, address: Address) -> Result<()> {
+        let block = self.block(address)?;
+        self.source.arena()?;
+        for fence in self.borrowers_fences(address)?.iter().chain([&self.runtime.fence(block.stream)?]) {
+            fence.wait(None)?;
+        }
+        self.extras.entry(address).or_default().decommitted = true;
+        self.source.arena()?.decommit(block.span)
+    }
+
+    pub fn recommit(&mut self, address: Address) -> Result<()> {
+        let block = self.block(address)?;
+        match self.source.arena()?.recommit(block.span) {
+            Err(Error::OutOfMemory) => self.trim().and_then(|()| self.source.arena()?.recommit(block.span)),
+            outcome => outcome,
+        }?;
+        self.extras.entry(address).and_modify(|extra| extra.decommitted = false);
+        Ok(())
+    }
+
+    fn report(&mut self, kind: TraceKind, block: Live) {
+        if let Some(trace) = &mut self.trace {
+            trace(TraceEvent { kind, address: block.span.start, bytes: block.bytes, stream: block.stream });
+        }
+    }
+
+    pub fn stats(&self) -> Stats {
+        let Source::Pages(cache) = &self.source else { return self.stats };
+        let Arena { peak_bytes: peak_physical_bytes, moved_bytes, .. } = cache.arena;
+        Stats { physical_bytes: cache.arena.mapped_bytes(), peak_physical_bytes, moved_bytes, ..self.stats }
+    }
+}
+
+impl Drop for State {
+    fn drop(&mut self) {
+        // If the card cannot be waited for, its work has ended in an error anyway.
+        let _ = self.runtime.backend().synchronize();
+        if let Source::Foreign(allocator) = &mut self.source {
+            let blocks =
+                self.live.values().chain(self.returning.iter().map(|it| &it.block)).map(|it| it.span);
+            for span in blocks.chain(self.pools.values().flat_map(Heap::spans)) {
+                let _ = allocator.free(span.start, span.bytes());
+            }
+        }
+    }
+}

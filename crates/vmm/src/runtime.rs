@@ -1,0 +1,203 @@
+//! The runtime, its byte limit, and the physical memory that counts against it.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use crate::backend::{Backend, FenceId, MemoryId};
+use crate::error::require;
+use crate::{Address, Error, Reservation, Result};
+
+/// A queue of work: the value of a `CUstream` or `cudaStream_t` in the card's primary context.
+///
+/// The host back end has no queues. It takes any number, and counts all work as done.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Stream(pub usize);
+
+impl Stream {
+    /// CUDA's legacy default stream.
+    pub const DEFAULT: Self = Self(0);
+}
+
+/// A source of physical memory and addresses. Clones share it.
+///
+/// ```
+/// let runtime = aliquot_vmm::Runtime::host()?;
+/// let page = runtime.page_size();
+///
+/// // One page, mapped twice.
+/// let memory = runtime.create(page)?;
+/// let mut range = runtime.reserve(4 * page)?;
+/// range.map(0, &memory)?;
+/// range.map(3 * page, &memory)?;
+///
+/// let mut seen = [0; 5];
+/// // SAFETY: both places are mapped, and nothing else uses them.
+/// unsafe {
+///     runtime.write(range.start(), b"hello")?;
+///     runtime.read(range.start() + 3 * page, &mut seen)?;
+/// }
+/// assert_eq!(&seen, b"hello");
+/// # Ok::<(), aliquot_vmm::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Runtime(Arc<Shared>);
+
+struct Shared {
+    backend: Box<dyn Backend>,
+    limit: AtomicUsize,
+    taken: AtomicUsize,
+}
+
+impl Runtime {
+    /// Plain host memory, limited at first to the size of the host's.
+    #[cfg(feature = "host")]
+    pub fn host() -> Result<Self> {
+        let backend = crate::backend::host::Host::new()?;
+        let limit = backend.capacity();
+        Ok(Self::on(backend, limit))
+    }
+
+    /// Memory for the card with this ordinal. It loads `libcuda.so.1` and retains the primary context.
+    #[cfg(feature = "cuda")]
+    pub fn cuda(ordinal: u32, placement: crate::Placement) -> Result<Self> {
+        let backend = crate::backend::cuda::Cuda::new(ordinal, placement)?;
+        // A card's size is the driver's to enforce: under Aliquot it can change while the program runs.
+        let limit = if placement == crate::Placement::Device { usize::MAX } else { backend.capacity() };
+        Ok(Self::on(backend, limit))
+    }
+
+    pub(crate) fn on(backend: impl Backend + 'static, limit: usize) -> Self {
+        Self(Arc::new(Shared { backend: Box::new(backend), limit: limit.into(), taken: 0.into() }))
+    }
+
+    pub(crate) fn backend(&self) -> &dyn Backend {
+        &*self.0.backend
+    }
+
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    /// What sizes and offsets at this layer must be multiples of.
+    pub fn page_size(&self) -> usize {
+        self.backend().page_size()
+    }
+
+    /// Refuses physical memory past `bytes` from now on. Memory that is already taken stays.
+    pub fn set_limit(&self, bytes: usize) {
+        self.0.limit.store(bytes, Relaxed);
+    }
+
+    /// The physical memory that exists now, mapped or not.
+    pub fn physical_bytes(&self) -> usize {
+        self.0.taken.load(Relaxed)
+    }
+
+    pub(crate) fn require_pages(&self, bytes: usize) -> Result<()> {
+        require(
+            bytes > 0 && bytes.is_multiple_of(self.page_size()),
+            "the size is not one or more whole pages",
+        )
+    }
+
+    /// Takes physical memory, whose contents are undefined.
+    pub fn create(&self, bytes: usize) -> Result<Physical> {
+        self.require_pages(bytes)?;
+        let Shared { backend, limit, taken } = &*self.0;
+        let add = |before: usize| before.checked_add(bytes).filter(|&after| after <= limit.load(Relaxed));
+        taken.fetch_update(Relaxed, Relaxed, add).or(Err(Error::OutOfMemory))?;
+        let id = backend.create(bytes).inspect_err(|_| _ = taken.fetch_sub(bytes, Relaxed))?;
+        Ok(Physical(Arc::new(Memory { runtime: self.clone(), id, bytes })))
+    }
+
+    /// Takes single pages, all or none.
+    pub(crate) fn create_pages(&self, count: usize) -> Result<Vec<Physical>> {
+        // Pages are slow to make, so a request that cannot succeed is not begun.
+        let bytes = count.saturating_mul(self.page_size());
+        let room = self.0.limit.load(Relaxed).saturating_sub(self.physical_bytes());
+        if bytes > room.min(self.backend().capacity()) {
+            return Err(Error::OutOfMemory);
+        }
+        (0..count).map(|_| self.create(self.page_size())).collect()
+    }
+
+    /// Takes addresses, with no memory behind them.
+    pub fn reserve(&self, bytes: usize) -> Result<Reservation> {
+        Reservation::new(self, bytes)
+    }
+
+    pub(crate) fn fence(&self, stream: Stream) -> Result<Fence> {
+        Ok(Fence { id: self.backend().record(stream)?, runtime: self.clone() })
+    }
+}
+
+#[allow(unsafe_code)]
+impl Runtime {
+    /// Copies from the host, and returns when that is done.
+    ///
+    /// # Safety
+    /// The addresses are mapped, and no other thread or queued work is using them.
+    pub unsafe fn write(&self, to: Address, data: &[u8]) -> Result<()> {
+        // SAFETY: the caller's promise.
+        if data.is_empty() { Ok(()) } else { unsafe { self.backend().write(to, data) } }
+    }
+
+    /// Copies to the host, and returns when that is done.
+    ///
+    /// # Safety
+    /// The addresses are mapped, and no other thread or queued work is writing to them.
+    pub unsafe fn read(&self, from: Address, data: &mut [u8]) -> Result<()> {
+        // SAFETY: the caller's promise.
+        if data.is_empty() { Ok(()) } else { unsafe { self.backend().read(from, data) } }
+    }
+}
+
+/// Physical memory. It is released when its last clone and its last mapping are gone.
+#[derive(Clone)]
+pub struct Physical(pub(crate) Arc<Memory>);
+
+pub(crate) struct Memory {
+    pub runtime: Runtime,
+    pub id: MemoryId,
+    bytes: usize,
+}
+
+impl Physical {
+    /// Its size in bytes.
+    pub fn size(&self) -> usize {
+        self.0.bytes
+    }
+}
+
+impl Drop for Memory {
+    fn drop(&mut self) {
+        self.runtime.backend().release(self.id, self.bytes);
+        self.runtime.0.taken.fetch_sub(self.bytes, Relaxed);
+    }
+}
+
+/// The end of the work that was in a stream at one moment.
+pub(crate) struct Fence {
+    runtime: Runtime,
+    id: FenceId,
+}
+
+impl Fence {
+    /// Says whether it was reached within `patience`. With none it waits for ever.
+    pub fn wait(&self, patience: Option<Duration>) -> Result<bool> {
+        self.runtime.backend().wait(self.id, patience)
+    }
+
+    /// Makes a stream's later work wait for this.
+    pub fn precede(&self, stream: Stream) -> Result<()> {
+        self.runtime.backend().order(stream, self.id)
+    }
+}
+
+impl Drop for Fence {
+    fn drop(&mut self) {
+        self.runtime.backend().discard(self.id);
+    }
+}

@@ -1,0 +1,196 @@
+//! A back end that only keeps books, and panics at anything that would corrupt data on a real card.
+
+#![allow(unsafe_code)]
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use crate::backend::{Backend, FenceId, MemoryId};
+use crate::extents::Span;
+use crate::{Address, Error, Result, Runtime, Stream};
+
+pub const PAGE: usize = 2 << 20;
+pub const STREAMS: usize = 3;
+
+/// For each stream, a number of its pieces of work.
+type Clock = [u64; STREAMS];
+
+fn join(clock: &mut Clock, other: &Clock) {
+    clock.iter_mut().zip(other).for_each(|(own, other)| *own = (*own).max(*other));
+}
+
+struct Work {
+    stream: usize,
+    number: u64,
+    span: Span,
+    block: usize,
+}
+
+#[derive(Default)]
+pub struct Books {
+    memory: BTreeSet<MemoryId>,
+    reservations: usize,
+    mappings: BTreeMap<Address, (usize, bool)>,
+    fences: BTreeMap<FenceId, Clock>,
+    /// What each stream's next piece of work will come after.
+    queued: [Clock; STREAMS],
+    done: Clock,
+    work: Vec<Work>,
+    last_id: usize,
+    /// Makes a call fail after this many more.
+    pub fails_in: Option<u32>,
+    /// Whether streams finish within a bounded wait.
+    pub is_prompt: bool,
+}
+
+#[derive(Clone, Default)]
+pub struct Card(Arc<Mutex<Books>>);
+
+impl Card {
+    pub fn books(&self) -> MutexGuard<'_, Books> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn runtime(&self, limit: usize) -> Runtime {
+        Runtime::on(self.clone(), limit)
+    }
+
+    /// The books and a new ID, unless it is this call's turn to fail.
+    fn call(&self) -> Result<(MutexGuard<'_, Books>, usize)> {
+        let mut books = self.books();
+        let fails = books.fails_in == Some(0);
+        books.fails_in = books.fails_in.and_then(|calls| calls.checked_sub(1));
+        books.last_id += 1;
+        let id = books.last_id;
+        if fails { Err(Error::Driver { function: "a call", status: 999 }) } else { Ok((books, id)) }
+    }
+}
+
+impl Books {
+    /// Queues work that uses a block. All unfinished work on other blocks there must be ordered before it.
+    pub fn queue(&mut self, stream: usize, span: Span, block: usize) {
+        let mut at = span.start;
+        while at < span.end {
+            let (start, (bytes, enabled)) =
+                self.mappings.range(..=at).next_back().expect("nothing is mapped");
+            assert!(start + bytes > at && *enabled, "{at:#x} is not mapped");
+            at = start + bytes;
+        }
+        for earlier in self.unfinished(span).filter(|earlier| earlier.block != block) {
+            assert!(self.queued[stream][earlier.stream] >= earlier.number, "{span:x?} is reused too early");
+        }
+        self.queued[stream][stream] += 1;
+        self.work.push(Work { stream, number: self.queued[stream][stream], span, block });
+    }
+
+    pub fn finish(&mut self, stream: usize) {
+        join(&mut self.done, &self.queued[stream]);
+    }
+
+    pub fn assert_idle(&self, span: Span) {
+        assert!(self.unfinished(span).next().is_none(), "{span:x?} is given up while work uses it");
+    }
+
+    pub fn assert_nothing_left(&self) {
+        assert_eq!([self.memory.len(), self.reservations, self.mappings.len(), self.fences.len()], [0; 4]);
+    }
+
+    fn unfinished(&self, span: Span) -> impl Iterator<Item = &Work> {
+        self.work.iter().filter(move |it| it.number > self.done[it.stream] && it.span.overlap(span).is_some())
+    }
+}
+
+impl Backend for Card {
+    fn page_size(&self) -> usize {
+        PAGE
+    }
+
+    fn capacity(&self) -> usize {
+        80 << 30
+    }
+
+    fn create(&self, _bytes: usize) -> Result<MemoryId> {
+        let (mut books, id) = self.call()?;
+        books.memory.insert(id as MemoryId);
+        Ok(id as MemoryId)
+    }
+
+    fn release(&self, memory: MemoryId, _bytes: usize) {
+        assert!(self.books().memory.remove(&memory));
+    }
+
+    fn reserve(&self, _bytes: usize) -> Result<Address> {
+        let (mut books, id) = self.call()?;
+        books.reservations += 1;
+        Ok(id << 42)
+    }
+
+    fn unreserve(&self, _start: Address, _bytes: usize) {
+        self.books().reservations -= 1;
+    }
+
+    fn map(&self, start: Address, bytes: usize, memory: MemoryId) -> Result<()> {
+        let (mut books, _) = self.call()?;
+        assert!(books.memory.contains(&memory) && books.mappings.insert(start, (bytes, false)).is_none());
+        Ok(())
+    }
+
+    fn enable(&self, start: Address, bytes: usize) -> Result<()> {
+        self.call()?.0.mappings.range_mut(start..start + bytes).for_each(|(_, mapping)| mapping.1 = true);
+        Ok(())
+    }
+
+    fn unmap(&self, start: Address, bytes: usize) -> Result<()> {
+        let (mut books, _) = self.call()?;
+        if !std::thread::panicking() {
+            books.assert_idle(Span::at(start, bytes));
+        }
+        assert_eq!(books.mappings.remove(&start).map(|mapping| mapping.0), Some(bytes));
+        Ok(())
+    }
+
+    unsafe fn write(&self, _to: Address, _data: &[u8]) -> Result<()> {
+        Err(Error::Unsupported("the model holds no data".into()))
+    }
+
+    unsafe fn read(&self, _from: Address, _data: &mut [u8]) -> Result<()> {
+        Err(Error::Unsupported("the model holds no data".into()))
+    }
+
+    fn check_stream(&self, _stream: Stream) -> Result<()> {
+        Ok(())
+    }
+
+    fn record(&self, stream: Stream) -> Result<FenceId> {
+        let (mut books, id) = self.call()?;
+        let clock = books.queued[stream.0];
+        books.fences.insert(id, clock);
+        Ok(id)
+    }
+
+    fn wait(&self, fence: FenceId, patience: Option<Duration>) -> Result<bool> {
+        let (mut books, _) = self.call()?;
+        let clock = books.fences[&fence];
+        if patience.is_none_or(|patience| books.is_prompt && !patience.is_zero()) {
+            join(&mut books.done, &clock);
+        }
+        Ok(books.done.iter().zip(clock).all(|(&done, needed)| done >= needed))
+    }
+
+    fn order(&self, stream: Stream, fence: FenceId) -> Result<()> {
+        let (mut books, _) = self.call()?;
+        let clock = books.fences[&fence];
+        join(&mut books.queued[stream.0], &clock);
+        Ok(())
+    }
+
+    fn discard(&self, fence: FenceId) {
+        assert!(self.books().fences.remove(&fence).is_some());
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        (0..STREAMS).for_each(|stream| self.books().finish(stream));
+        Ok(())
+    }
+}

@@ -1,0 +1,5 @@
+//! Seeded property tests, against a model of a card whose streams run only when a test lets them.
+
+mod card;
+mod footprint;
+mod timeline;
