@@ -13,7 +13,7 @@ use tokio::task::block_in_place;
 use tracing::{debug, info, warn};
 
 use crate::cluster::{self, Pods};
-use crate::kubelet::checkpoint::{Allocation, Checkpoint, CheckpointFile};
+use crate::kubelet::checkpoint::{Checkpoint, CheckpointFile};
 use crate::store::{Store, ledger, remove_tree};
 
 const SWEEP_EVERY: Duration = Duration::from_secs(10);
@@ -71,11 +71,8 @@ impl Sweeper {
     }
 }
 
-/// Without a list of pods, every recorded allocation counts as alive.
 fn unneeded(files: &[PathBuf], checkpoint: &Checkpoint, pods: Option<&Pods>) -> Vec<PathBuf> {
-    let is_alive =
-        |found: &&Allocation| pods.is_none_or(|pods| pods.get(&found.pod_uid).is_some_and(|pod| !pod.ended));
-    let alive = checkpoint.allocations.iter().filter(is_alive);
+    let alive = checkpoint.alive(pods);
     let needed: Vec<_> = alive.flat_map(|found| found.library.iter().chain(&found.ledger_dir)).collect();
     files.iter().filter(|path| !needed.contains(path)).cloned().collect()
 }
@@ -93,6 +90,7 @@ fn remove(paths: impl IntoIterator<Item = PathBuf>) {
 mod tests {
     use super::*;
     use crate::cluster::PodInfo;
+    use crate::kubelet::checkpoint::Allocation;
 
     #[test]
     fn keeps_what_a_living_pod_may_mount_again() {

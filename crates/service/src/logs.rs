@@ -27,7 +27,8 @@ fn filter(level: &str) -> anyhow::Result<EnvFilter> {
     for word in level.split(',').filter(|word| !word.contains('=')) {
         word.parse::<tracing::level_filters::LevelFilter>().ok().with_context(problem)?;
     }
-    EnvFilter::try_new(level).with_context(problem)
+    // kube logs each failed request as an error with no context, and its callers log it again with some.
+    EnvFilter::try_new(format!("kube_client::client::builder=off,{level}")).with_context(problem)
 }
 
 #[cfg(test)]

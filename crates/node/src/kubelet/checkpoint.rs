@@ -16,6 +16,7 @@ use serde::Deserialize;
 use tracing::warn;
 
 use super::api::ContainerAllocateResponse;
+use crate::cluster::Pods;
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Checkpoint {
@@ -93,6 +94,12 @@ struct Entry {
 }
 
 impl Checkpoint {
+    /// The allocations of pods that may still run. Without a list of pods, that is all of them.
+    pub fn alive<'a>(&'a self, pods: Option<&'a Pods>) -> impl Iterator<Item = &'a Allocation> {
+        let may_run = move |uid| pods.is_none_or(|pods| pods.get(uid).is_some_and(|pod| !pod.ended));
+        self.allocations.iter().filter(move |allocation| may_run(&allocation.pod_uid))
+    }
+
     fn parse(bytes: &[u8], resource: &str) -> anyhow::Result<Self> {
         let Stored { data } = serde_json::from_slice(bytes)?;
         let mut allocations = Vec::new();

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, bail};
+use anyhow::{Context, anyhow, bail};
 use prometheus_client::metrics::counter::Counter;
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::watch;
@@ -138,7 +138,9 @@ impl Registration {
     async fn register(&self) -> anyhow::Result<()> {
         let kubelet = self.dir.join("kubelet.sock");
         let endpoint = Endpoint::from_shared(format!("unix://{}", kubelet.display()))?;
-        let channel = endpoint.connect().await.with_context(|| format!("cannot reach {kubelet:?}"))?;
+        let channel = endpoint.connect().await.map_err(|error| {
+            anyhow!("cannot reach {kubelet:?}: {}", anyhow::Error::from(error).root_cause())
+        })?;
         let request = RegisterRequest {
             version: "v1beta1".into(),
             endpoint: SOCKET.into(),

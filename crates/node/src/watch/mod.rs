@@ -107,7 +107,7 @@ impl Watch {
         reading.cards.retain(|card| !settings.hides(card.info.index, card.info.uuid));
 
         let slot_count = settings.slots_per_card * reading.cards.len() as u32;
-        let slots = offer::slots(slot_count, labels.is_some(), checkpoint.as_deref());
+        let slots = offer::slots(slot_count, labels.is_some(), checkpoint.as_deref(), pods.as_ref());
         self.outputs.ready.set(link.serving || slots.is_empty());
         replace(&self.outputs.slots, slots);
 

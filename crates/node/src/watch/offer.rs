@@ -3,20 +3,21 @@
 use aliquot_limits::MIB;
 use aliquot_model::Card;
 
+use crate::cluster::Pods;
 use crate::driver::CardInfo;
 use crate::kubelet::checkpoint::Checkpoint;
 use crate::kubelet::slots::{self, Slots};
 use crate::settings::NodeSettings;
 
 /// `count` is only a guess until the node's labels are known, so kubelet then gets the slots it had.
-pub fn slots(count: u32, labels_known: bool, checkpoint: Option<&Checkpoint>) -> Slots {
+pub fn slots(count: u32, labels_known: bool, checkpoint: Option<&Checkpoint>, pods: Option<&Pods>) -> Slots {
     let ours = |id: &&String| slots::is_ours(id);
     let earlier: Slots =
         checkpoint.iter().flat_map(|known| &known.registered).filter(ours).cloned().collect();
     if !labels_known && !earlier.is_empty() {
         return earlier;
     }
-    let in_use = checkpoint.into_iter().flat_map(|known| &known.allocations).flat_map(|found| &found.slots);
+    let in_use = checkpoint.into_iter().flat_map(|known| known.alive(pods)).flat_map(|found| &found.slots);
     slots::advertised(count, in_use.filter(ours))
 }
 
@@ -48,9 +49,9 @@ mod tests {
             registered: ids.iter().map(|&id| id.into()).collect(),
             allocations: vec![],
         };
-        assert_eq!(slots(20, false, Some(&had(&["aliquot-0", "aliquot-1"]))).len(), 2);
-        assert_eq!(slots(20, true, Some(&had(&["aliquot-0", "aliquot-1"]))).len(), 20);
-        assert_eq!(slots(20, false, Some(&had(&["GPU-of-another-plugin"]))).len(), 20);
+        assert_eq!(slots(20, false, Some(&had(&["aliquot-0", "aliquot-1"])), None).len(), 2);
+        assert_eq!(slots(20, true, Some(&had(&["aliquot-0", "aliquot-1"])), None).len(), 20);
+        assert_eq!(slots(20, false, Some(&had(&["GPU-of-another-plugin"])), None).len(), 20);
     }
 
     #[test]
