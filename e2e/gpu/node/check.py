@@ -3,14 +3,22 @@
 
 Usage: python3 e2e/gpu/node/check.py [DIST]
 
+The agent itself runs meanwhile, with no kubelet and no API server, to show what NVML adds to its memory.
 One process runs plainly and one under `aliquot run`. The report must find the card that PyTorch sees,
 give each process its own memory, and follow one as it grows while the other stays put.
 """
 
 import json
+import os
+import re
 import shutil
+import socket
 import subprocess
 import sys
+import tempfile
+import urllib.request
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +56,38 @@ class Tenant:
         self.process.communicate(timeout=10)
 
 
+@contextmanager
+def agent(aliquot: str) -> Iterator[subprocess.Popen[str]]:
+    """`aliquot node` in a folder of its own. Its API server is a port that never answers."""
+    with tempfile.TemporaryDirectory() as folder, socket.create_server(("127.0.0.1", 0)) as silent:
+        kubeconfig = {
+            "current-context": "c",
+            "contexts": [{"name": "c", "context": {"cluster": "c"}}],
+            "clusters": [{"name": "c", "cluster": {"server": f"http://127.0.0.1:{silent.getsockname()[1]}"}}],
+        }
+        Path(folder, "kubeconfig").write_text(json.dumps(kubeconfig))
+        flags = ["--node-name=gpu", "--status-address=127.0.0.1:0", f"--device-plugin-dir={folder}"]
+        flags += [f"--run-dir={folder}", f"--library={Path(aliquot).with_name('libaliquot.so')}"]
+        env = {key: value for key, value in os.environ.items() if not re.match("KUBERNETES_|.*_PROXY", key, re.I)}
+        env["KUBECONFIG"] = f"{folder}/kubeconfig"
+        with subprocess.Popen([aliquot, "node", *flags], env=env, stderr=subprocess.PIPE, text=True) as process:
+            try:
+                yield process
+            finally:
+                process.terminate()
+
+
+def inspect_agent(process: subprocess.Popen[str]) -> tuple[dict[str, Any], str]:
+    """Its report, and its resident memory by kind."""
+    assert process.stderr
+    first_line = process.stderr.readline()
+    address = re.search(r"status=(\S+)", first_line) or sys.exit(f"FAILED: the agent did not start: {first_line}")
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"http://{address[1]}/report") as page:
+        report = json.load(page)
+    sizes = re.findall(r"^(VmRSS|RssAnon|RssFile):\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text(), re.M)
+    return report, ", ".join(f"{kind} {int(kib) / 1024:.1f} MiB" for kind, kib in sizes)
+
+
 def take_report(aliquot: str) -> dict[str, Any]:
     return json.loads(subprocess.check_output([aliquot, "node", "--report", "json"]))
 
@@ -65,7 +105,9 @@ def main() -> int:
         return SKIPPED
     aliquot = str(Path(sys.argv[1] if len(sys.argv) > 1 else "dist").resolve() / "aliquot")
     plain_tenant, limited_tenant = Tenant(), Tenant(aliquot, "run", "--gpumem", "4Gi", "--")
-    plain, limited = plain_tenant.allocate(3072), limited_tenant.allocate(1024)
+    with agent(aliquot) as process:
+        plain, limited = plain_tenant.allocate(3072), limited_tenant.allocate(1024)
+        served, resident = inspect_agent(process)
     before = take_report(aliquot)
     plain_tenant.allocate(2048)
     after = take_report(aliquot)
@@ -88,6 +130,7 @@ def main() -> int:
         (f"MiB above PyTorch's own figures: {contexts}", all(mib in CONTEXT_MIB for mib in contexts)),
         (f"MiB gained as one took 2048 more: {growth}", abs(growth[0] - 2048) <= SLACK_MIB and growth[1] == 0),
         (f"under the library: {libraries}", libraries == [False, True]),
+        (f"the agent serves the card; {resident}", any(seen["uuid"] == plain["uuid"] for seen in served["cards"])),
         (f"owners by cgroup: {owners}", "unknown" not in owners),
     ]
     for text, passed in checks:
