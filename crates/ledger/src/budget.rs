@@ -7,7 +7,7 @@ use super::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use super::atomic::{AtomicU32, AtomicU64, fence};
 
 const LIVE: u64 = 1;
-/// A `held` word keeps bytes in its low bits, and counts its changes in the rest.
+/// A `held` word keeps bytes in its low bits, and counts its measurements in the rest.
 const BYTE_BITS: u32 = 44;
 const BYTE_MASK: u64 = (1 << BYTE_BITS) - 1;
 
@@ -65,7 +65,7 @@ pub(crate) fn held_bytes(word: u64) -> u64 {
     word & BYTE_MASK
 }
 
-fn changed(word: u64, bytes: u64) -> u64 {
+fn remeasured(word: u64, bytes: u64) -> u64 {
     (word & !BYTE_MASK).wrapping_add(1 << BYTE_BITS) | bytes.min(BYTE_MASK)
 }
 
@@ -78,7 +78,7 @@ impl Slot {
             card.pending.store(0, Relaxed);
             card.set_unattributed(0, 0);
             card.set_driver_pid(0);
-            card.change_held(|_| 0);
+            let _ = card.held.fetch_update(AcqRel, Acquire, |word| Some(remeasured(word, 0)));
         }
         self.pid.store(pid.into(), Relaxed);
         self.revive();
@@ -108,7 +108,8 @@ impl Usage {
     /// Ends a reservation of `reserved` bytes, of which the driver took at most `taken`.
     pub fn commit(&self, reserved: u64, taken: u64) {
         // Held rises before pending falls, and readers go the other way, so no sum misses the bytes.
-        self.change_held(|held| held.saturating_add(taken));
+        let raised = |word| Some(word & !BYTE_MASK | held_bytes(word).saturating_add(taken).min(BYTE_MASK));
+        let _ = self.held.fetch_update(AcqRel, Acquire, raised);
         self.roll_back(reserved);
     }
 
@@ -120,16 +121,16 @@ impl Usage {
         Reading(self.held.load(Acquire))
     }
 
-    /// Records what the driver reported after `before` was read, and says whether the record is now exact.
+    /// Records what the driver reported after `before` was read, plus whatever was committed since.
     ///
-    /// If a commit came in between, the measurement may have missed it, and can only raise the record.
+    /// Does nothing, and says so, if another measurement was recorded in between: it may be the newer.
     pub fn settle(&self, before: Reading, measured: u64) -> bool {
-        let exact =
-            self.held.compare_exchange(before.0, changed(before.0, measured), AcqRel, Acquire).is_ok();
-        if !exact && measured > self.read().bytes() {
-            self.change_held(|held| held.max(measured));
-        }
-        exact
+        let settled = |word: u64| {
+            let since = held_bytes(word).saturating_sub(before.bytes());
+            (word >> BYTE_BITS == before.0 >> BYTE_BITS)
+                .then(|| remeasured(word, measured.saturating_add(since)))
+        };
+        self.held.fetch_update(AcqRel, Acquire, settled).is_ok()
     }
 
     pub fn set_unattributed(&self, bytes: u64, of_which_managed: u64) {
@@ -141,16 +142,16 @@ impl Usage {
         self.read().bytes().saturating_add(self.unattributed.load(Acquire))
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.pending.load(Acquire) == 0 && self.committed() == 0
+    }
+
     pub fn driver_pid(&self) -> Option<u32> {
         Some(self.driver_pid.load(Acquire)).filter(|&pid| pid != 0)
     }
 
     pub fn set_driver_pid(&self, pid: u32) {
         self.driver_pid.store(pid, Release);
-    }
-
-    fn change_held(&self, change: impl Fn(u64) -> u64) {
-        let _ = self.held.fetch_update(AcqRel, Acquire, |word| Some(changed(word, change(held_bytes(word)))));
     }
 }
 

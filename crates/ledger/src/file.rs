@@ -5,7 +5,7 @@ use core::fmt;
 use core::ptr::{self, NonNull};
 use core::sync::atomic::Ordering::{AcqRel, Acquire};
 
-use crate::{LEDGER_BYTES, Ledger, MAX_PROCESSES};
+use crate::{Budget, LEDGER_BYTES, Ledger, MAX_PROCESSES};
 
 /// Why a ledger cannot be used.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -134,12 +134,11 @@ impl LedgerFile {
         }
     }
 
-    /// Frees the slots of dead processes. `own` is the caller's, whose lock it cannot see.
-    pub fn reap(&self, own: Option<usize>) {
-        let ledger = self.ledger();
-        let used = ledger.slots_used.load(Acquire) as usize;
-        for (index, slot) in ledger.slots.iter().enumerate().take(used) {
-            if Some(index) != own {
+    /// Frees the slots of dead processes that had anything on a card. The caller cannot see its `own` lock.
+    pub fn reap(&self, budget: Budget<'_>, own: Option<usize>) {
+        let used = budget.slots_used.load(Acquire) as usize;
+        for (index, (slot, usage)) in budget.slots.iter().zip(budget.usage).enumerate().take(used) {
+            if Some(index) != own && !usage.is_empty() {
                 slot.reap(|| lock(self.fd, libc::F_GETLK, index, 1).unwrap_or(true));
             }
         }

@@ -36,14 +36,20 @@ impl Snapshot {
     }
 
     /// Counts only the processes for which `is_locked` says that the byte at that offset is locked.
-    pub fn parse_live(bytes: &[u8], mut is_locked: impl FnMut(u64) -> bool) -> Result<Self, LedgerError> {
+    pub fn parse_live(bytes: &[u8], is_locked: impl FnMut(u64) -> bool) -> Result<Self, LedgerError> {
         let word = |at: usize| {
             bytes.get(at..).and_then(|rest| rest.first_chunk()).map_or(0, |word| u64::from_le_bytes(*word))
         };
+        let snapshot = Self::read(word, is_locked)?;
+        if bytes.len() == LEDGER_BYTES { Ok(snapshot) } else { Err(LedgerError::Truncated) }
+    }
+
+    /// As [`Self::parse_live`], but asks `word` for only the little-endian words that are in use, by offset.
+    pub fn read(
+        word: impl Fn(usize) -> u64,
+        mut is_locked: impl FnMut(u64) -> bool,
+    ) -> Result<Self, LedgerError> {
         check_magic(word(0))?;
-        if bytes.len() != LEDGER_BYTES {
-            return Err(LedgerError::Truncated);
-        }
         let mut cards = core::array::from_fn(|place| {
             let field = |at| word(offset_of!(Ledger, cards) + place * size_of::<CardRecord>() + at);
             let uuid = offset_of!(CardRecord, uuid);
@@ -57,7 +63,7 @@ impl Snapshot {
                 refusals: field(offset_of!(CardRecord, refusals)),
             })
         });
-        for slot in 0..MAX_PROCESSES {
+        for slot in 0..(word(offset_of!(Ledger, slots_used)) as usize).min(MAX_PROCESSES) {
             let state = word(offset_of!(Ledger, slots) + slot * size_of::<Slot>() + offset_of!(Slot, state));
             if !is_live(state) || !is_locked(slot as u64) {
                 continue;

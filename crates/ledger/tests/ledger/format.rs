@@ -19,7 +19,7 @@ const VERSION_1: [(usize, u64); 13] = [
     (168, 9_000),
     (2176, 3),
     (2184, 42),
-    (34_952, 2 << 44 | 518 << 20),
+    (34_952, 1 << 44 | 518 << 20),
     (34_960, 134 << 20),
     (34_968, 77 << 32 | 128),
 ];
@@ -29,7 +29,7 @@ fn version_1() -> Vec<u8> {
     for (at, word) in VERSION_1 {
         bytes[at..at + 8].copy_from_slice(&word.to_le_bytes());
     }
-    // Claiming a slot counts as a change on every card.
+    // Claiming a slot counts as a measurement on every card.
     for card in 1..16 {
         bytes[34_952 + card * 65_536..][..8].copy_from_slice(&(1u64 << 44).to_le_bytes());
     }
@@ -82,7 +82,7 @@ fn an_old_ledger_loses_its_dead_and_keeps_its_counters() {
     let file = open(&path).unwrap();
     let (card, budget) = file.ledger().card(0).unwrap();
     assert_eq!(budget.totals().committed, 652 << 20);
-    file.reap(None);
+    file.reap(budget, None);
     assert_eq!((budget.totals().committed, card.refusals.load(Relaxed)), (0, 3));
 }
 

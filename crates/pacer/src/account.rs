@@ -1,0 +1,105 @@
+//! What a tenant is owed. Using `t` of the card at a share `s` pays for `t / s` of wall time.
+
+use aliquot_limits::{Policy, Priority};
+
+use crate::{MILLISECOND, Nanos, SECOND};
+
+/// The share that keeps a tenant with none from starving.
+const FLOOR_SHARE: u64 = 1;
+/// How far back an idle tenant's unused share is kept, so that a light one never waits.
+const IDLE_LAG: Nanos = 250 * MILLISECOND;
+/// The longest that saved share lets a tenant run above its cap.
+const LONGEST_SPRINT: Nanos = 400 * MILLISECOND;
+/// How far back the share is kept for a tenant that is waiting for its turn.
+const CONTENDED_LAG: Nanos = 400 * MILLISECOND;
+/// A stopped tenant starts again once it is owed this much of the card's time.
+const SHORTEST_RUN: Nanos = 4 * MILLISECOND;
+const LONGEST_DEBT: Nanos = 120 * SECOND;
+
+/// What a tenant was promised on one card.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Terms {
+    /// Percent of the card's time. 0 books none.
+    pub share: u8,
+    pub policy: Policy,
+    pub priority: Priority,
+}
+
+/// The two words that a tenant's processes share. Zeroes are a new account.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Account {
+    /// The tenant is owed time while this is in the past.
+    pub paid_until: Nanos,
+    /// Microseconds of use, fading over a second, under the millisecond at which that was so.
+    pub recent_use: u64,
+}
+
+/// What one step of one process adds to the account. Each word is changed on its own, atomically.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Charge {
+    /// The card's time.
+    pub used: Nanos,
+    /// Wall time for which a launch was held back.
+    pub waited: Nanos,
+    pub(crate) now: Nanos,
+    pub(crate) paid_for: Nanos,
+    pub(crate) oldest_owed: Nanos,
+}
+
+impl Terms {
+    pub(crate) fn weight(self) -> u64 {
+        u64::from(self.share).clamp(FLOOR_SHARE, 100)
+    }
+
+    /// Whether the tenant may use time that nobody is owed.
+    pub(crate) fn borrows(self) -> bool {
+        self.policy != Policy::Force || self.share == 0
+    }
+
+    pub(crate) fn is_high(self) -> bool {
+        self.priority == Priority::High
+    }
+
+    pub(crate) fn wall_time_for(self, used: Nanos) -> Nanos {
+        used.saturating_mul(100) / self.weight()
+    }
+
+    pub(crate) fn longest_lag(self, contended: bool) -> Nanos {
+        let sprint = LONGEST_SPRINT * (100 - self.weight()) / self.weight();
+        if contended { CONTENDED_LAG } else { sprint.clamp(2 * SHORTEST_RUN, IDLE_LAG) }
+    }
+
+    pub(crate) fn lag_to_resume(self) -> Nanos {
+        self.wall_time_for(SHORTEST_RUN).min(self.longest_lag(false) / 2)
+    }
+}
+
+impl Charge {
+    pub fn pay(&self, paid_until: Nanos) -> Nanos {
+        paid_until.max(self.oldest_owed).saturating_add(self.paid_for).min(self.now + LONGEST_DEBT)
+    }
+
+    pub fn record(&self, recent_use: u64) -> u64 {
+        let micros = (faded(recent_use, self.now) + self.used / 1000).min(u32::MAX.into());
+        (self.now / MILLISECOND) << 32 | micros
+    }
+}
+
+impl Account {
+    pub(crate) fn recent_micros(self, now: Nanos) -> u64 {
+        faded(self.recent_use, now)
+    }
+}
+
+fn faded(recent_use: u64, now: Nanos) -> u64 {
+    // Another process may have written a slightly later time.
+    let age = ((now / MILLISECOND) as u32).wrapping_sub((recent_use >> 32) as u32) as i32;
+    let mut micros = recent_use & u64::from(u32::MAX);
+    let mut left = if age.unsigned_abs() > 8000 { return 0 } else { age.max(0) as u64 };
+    while left > 0 {
+        let step = left.min(100);
+        micros = micros * 1000 / (1000 + step);
+        left -= step;
+    }
+    micros
+}

@@ -1,0 +1,199 @@
+//! The launches on one stream that have not been seen to finish.
+
+use alloc::collections::VecDeque;
+
+use crate::costs::Lesson;
+use crate::{Costs, Kernel, MICROSECOND, MILLISECOND, Nanos, Verdict};
+
+/// A marker follows this many launches, or this much work, so that progress can be seen.
+const MARK_LAUNCHES: u64 = 64;
+const MARK_COST: Nanos = 500 * MICROSECOND;
+/// Below the driver's own queue, which blocks every other call to the driver while it is full.
+const MOST_LAUNCHES: usize = 768;
+/// Past this, launches are no longer listed one by one.
+const MOST_LISTED: usize = 1 << 16;
+/// Kernels of unknown cost that may be in flight at once.
+const MOST_TRIALS: u32 = 2;
+const TRIAL_COST: Nanos = MILLISECOND;
+/// How long a kernel of unknown cost may turn out to take.
+const LONGEST_TRIAL: Nanos = 300 * MILLISECOND;
+
+struct Launch {
+    kernel: Kernel,
+    cost: Option<Nanos>,
+}
+
+/// Launches are numbered from 1, and finish in order.
+#[derive(Default)]
+pub struct Backlog {
+    unfinished: VecDeque<Launch>,
+    launched: u64,
+    queued_cost: Nanos,
+    trials: u32,
+    marked: u64,
+    unmarked_cost: Nanos,
+    /// The cost of launches that no [`Load`] has counted yet.
+    fresh_cost: Nanos,
+    /// When the oldest unfinished launch became the oldest, and how long it has been served since.
+    moved_at: Nanos,
+    served: Nanos,
+    lesson: Lesson,
+    escape_round: u32,
+    escaped: u32,
+}
+
+/// Whether a stream can take another launch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Room {
+    Free,
+    /// Not until a kernel of unknown cost finishes, which is most often in microseconds.
+    OnTrial,
+    Full,
+    Closed,
+}
+
+/// All of one process's streams on one card, at one moment.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Load {
+    pub(crate) in_flight: bool,
+    pub(crate) waiting: bool,
+    /// The cost of the launches since the last load.
+    pub(crate) launched: Nanos,
+    pub(crate) remaining: Nanos,
+    /// The longest that any stream has gone without finishing a launch.
+    pub(crate) stuck: Nanos,
+    /// The longest launch that may be running.
+    pub(crate) longest_running: Nanos,
+}
+
+impl Load {
+    /// `waiting` says that a launch is being held back. Each stream is then added.
+    pub fn new(in_flight: bool, waiting: bool) -> Self {
+        Self { in_flight, waiting, ..Self::default() }
+    }
+}
+
+impl Backlog {
+    /// The number of the last launch.
+    pub fn launched(&self) -> u64 {
+        self.launched
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.unfinished.is_empty()
+    }
+
+    /// Whether some unfinished launch has no marker after it.
+    pub fn has_unmarked(&self) -> bool {
+        self.marked < self.launched
+    }
+
+    pub fn room(&self, verdict: &Verdict) -> Room {
+        let escaped = if self.escape_round == verdict.escape.round { self.escaped } else { 0 };
+        if escaped < verdict.escape.launches {
+            return Room::Free;
+        }
+        match verdict.horizon {
+            _ if !verdict.open => Room::Closed,
+            Some(_) if self.trials >= MOST_TRIALS => Room::OnTrial,
+            Some(horizon) if self.remaining() >= horizon || self.unfinished.len() >= MOST_LAUNCHES => {
+                Room::Full
+            }
+            _ => Room::Free,
+        }
+    }
+
+    /// Notes a launch, and says whether a marker should follow it. `now` is read only if the stream was idle.
+    pub fn push(
+        &mut self,
+        kernel: Kernel,
+        costs: &Costs,
+        verdict: &Verdict,
+        now: impl FnOnce() -> Nanos,
+    ) -> bool {
+        if self.escape_round != verdict.escape.round {
+            (self.escape_round, self.escaped) = (verdict.escape.round, 0);
+        }
+        self.escaped = self.escaped.saturating_add(1);
+        if self.is_empty() {
+            (self.moved_at, self.served) = (now(), 0);
+        }
+        if self.unfinished.len() >= MOST_LISTED || self.unfinished.try_reserve(1).is_err() {
+            return false;
+        }
+        let cost = costs.get(kernel);
+        self.unfinished.push_back(Launch { kernel, cost });
+        self.launched += 1;
+        self.trials += u32::from(cost.is_none());
+        for sum in [&mut self.queued_cost, &mut self.unmarked_cost, &mut self.fresh_cost] {
+            *sum += cost.unwrap_or(TRIAL_COST);
+        }
+        self.unmarked_cost >= MARK_COST || self.launched - self.marked >= MARK_LAUNCHES
+    }
+
+    /// Notes that a marker follows the last launch, and gives that launch's number.
+    pub fn mark(&mut self) -> u64 {
+        (self.marked, self.unmarked_cost) = (self.launched, 0);
+        self.launched
+    }
+
+    /// Notes that every launch up to number `through` has finished.
+    pub fn finish(&mut self, through: u64, costs: &mut Costs, now: Nanos) {
+        let count = (self.unfinished.len() as u64).saturating_sub(self.launched.saturating_sub(through));
+        if count == 0 {
+            return;
+        }
+        let mut had_trial = false;
+        for Launch { kernel, cost } in self.unfinished.drain(..count as usize) {
+            self.queued_cost -= cost.unwrap_or(TRIAL_COST);
+            if cost.is_none() {
+                costs.set(kernel, now.saturating_sub(self.moved_at) / count);
+                self.trials -= 1;
+                had_trial = true;
+            } else if let Some(cost) = costs.get(kernel) {
+                self.lesson.add_finished(kernel, cost);
+            }
+        }
+        if had_trial {
+            self.lesson.clear();
+        }
+        self.lesson.teach(costs);
+        if through > self.marked {
+            (self.marked, self.unmarked_cost) = (through.min(self.launched), self.queued_cost);
+        }
+        (self.moved_at, self.served) = (now, 0);
+    }
+
+    /// Adds this stream to a load.
+    pub fn add_to(&mut self, load: &mut Load, now: Nanos) {
+        load.launched += core::mem::take(&mut self.fresh_cost);
+        if let Some(oldest) = self.unfinished.front() {
+            load.remaining = load.remaining.max(self.remaining());
+            load.stuck = load.stuck.max(now.saturating_sub(self.moved_at));
+            // An unmarked launch hides the end of those before it.
+            let longest = self.unfinished.iter().take(MARK_LAUNCHES as usize).filter_map(|l| l.cost).max();
+            let longest = oldest.cost.and(longest).unwrap_or(LONGEST_TRIAL);
+            load.longest_running = load.longest_running.max(longest);
+        }
+    }
+
+    pub(crate) fn serve(&mut self, time: Nanos, most_growth: Option<u64>) {
+        if !self.is_empty() {
+            self.served = self.served.saturating_add(time);
+            self.lesson.add_served(time, most_growth);
+        }
+    }
+
+    /// How much longer the stream should be busy.
+    fn remaining(&self) -> Nanos {
+        // The time served belongs to the launches before the first marker, and to none after it.
+        let mut first_batch = 0;
+        for launch in self.unfinished.iter().take(MARK_LAUNCHES as usize) {
+            if first_batch >= MARK_COST.min(self.served) {
+                break;
+            }
+            first_batch += launch.cost.unwrap_or(TRIAL_COST);
+        }
+        self.queued_cost - self.served.min(first_batch)
+    }
+}

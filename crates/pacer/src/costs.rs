@@ -1,0 +1,108 @@
+//! What each kernel has been seen to cost.
+
+use alloc::vec::Vec;
+
+use crate::{MICROSECOND, Nanos, SECOND};
+
+const ENTRIES: usize = 1 << 14;
+const WAYS: usize = 4;
+
+/// A kernel at roughly one size, or a graph.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Kernel(u32);
+
+/// A cache: a kernel that is pushed out is simply learned again.
+pub struct Costs {
+    entries: Vec<(Kernel, u32)>,
+}
+
+impl Kernel {
+    /// Launches whose numbers of blocks are within a factor of two count as the same.
+    pub fn new(handle: usize, blocks: u64) -> Self {
+        let mixed =
+            (handle as u64 ^ u64::from(blocks.leading_zeros()) << 56).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        Self((((mixed ^ mixed >> 32).wrapping_mul(0xd6e8_feb8_6659_fd93) >> 32) as u32).max(1))
+    }
+
+    fn set(self) -> core::ops::Range<usize> {
+        let start = self.0 as usize % (ENTRIES / WAYS) * WAYS;
+        start..start + WAYS
+    }
+}
+
+impl Costs {
+    /// `None` if there is no memory for the table.
+    pub fn new() -> Option<Self> {
+        let mut entries = Vec::new();
+        entries.try_reserve_exact(ENTRIES).ok()?;
+        entries.resize(ENTRIES, (Kernel(0), 0));
+        Some(Self { entries })
+    }
+
+    pub(crate) fn get(&self, kernel: Kernel) -> Option<Nanos> {
+        let (_, cost) = self.entries.get(kernel.set())?.iter().find(|(key, _)| *key == kernel)?;
+        Some(Nanos::from(*cost))
+    }
+
+    pub(crate) fn set(&mut self, kernel: Kernel, cost: Nanos) {
+        let Some(set) = self.entries.get_mut(kernel.set()) else { return };
+        let place = set.iter().position(|(key, _)| *key == kernel).unwrap_or(WAYS - 1);
+        if let Some(front @ [_, ..]) = set.get_mut(..=place) {
+            front.rotate_right(1);
+            front[0] = (kernel, cost.clamp(MICROSECOND, 4 * SECOND) as u32);
+        }
+    }
+}
+
+/// Kernels that finished on one stream, and the time that the stream was seen busy with them.
+#[derive(Default)]
+pub(crate) struct Lesson {
+    kernels: Vec<Kernel>,
+    expected: Nanos,
+    served: Nanos,
+    /// How many times over the costs may grow, where the time served may not all have been theirs.
+    most_growth: Option<u64>,
+}
+
+impl Lesson {
+    /// Enough time for several samples.
+    const LENGTH: Nanos = 12_000 * MICROSECOND;
+
+    pub(crate) fn add_served(&mut self, time: Nanos, most_growth: Option<u64>) {
+        self.served = self.served.saturating_add(time);
+        self.most_growth = self.most_growth.into_iter().chain(most_growth).min();
+    }
+
+    pub(crate) fn add_finished(&mut self, kernel: Kernel, cost: Nanos) {
+        self.expected += cost;
+        if self.kernels.last() != Some(&kernel) && self.kernels.try_reserve(1).is_ok() {
+            self.kernels.push(kernel);
+        }
+    }
+
+    /// Once the lesson is long enough, scales the costs of its kernels towards what was seen.
+    pub(crate) fn teach(&mut self, costs: &mut Costs) {
+        if self.expected == 0 || self.expected.max(self.served) < Self::LENGTH {
+            return;
+        }
+        let most = self.most_growth.map_or(Nanos::MAX, |times| self.expected.saturating_mul(times));
+        let seen = self.served.clamp(self.expected / 16, most);
+        // Near the truth a difference is mostly sampling noise.
+        let is_near = (self.expected / 3..self.expected * 3).contains(&seen);
+        let target = if is_near { (3 * self.expected + seen) / 4 } else { seen };
+        self.kernels.sort_unstable();
+        self.kernels.dedup();
+        for &kernel in &self.kernels {
+            if let Some(cost) = costs.get(kernel) {
+                let scaled = u128::from(cost) * u128::from(target) / u128::from(self.expected);
+                costs.set(kernel, scaled.try_into().unwrap_or(Nanos::MAX));
+            }
+        }
+        self.clear();
+    }
+
+    pub(crate) fn clear(&mut self) {
+        self.kernels.clear();
+        (self.expected, self.served, self.most_growth) = (0, 0, None);
+    }
+}

@@ -1,0 +1,35 @@
+//! Decides when a process may launch, so that its container gets its share of a card's time.
+//!
+//! A **tenant** is a container. Its processes share an [`Account`], and each has, for each card:
+//!
+//! - a [`Backlog`] for each stream: the launches that have not finished, with what each should cost;
+//! - a [`Pacer`], which samples whether work is in flight, charges the account, and gives a [`Verdict`];
+//! - a [`Notice`], which it shows to every other process on the card.
+//!
+//! Charges come from the samples. The learned [`Costs`] only keep the queue short, so that closing the
+//! gate takes effect soon. Nothing here reads a clock or calls the driver: time is passed in.
+
+#![no_std]
+
+extern crate alloc;
+
+mod account;
+mod backlog;
+mod costs;
+mod meter;
+mod notice;
+mod pacer;
+mod turn;
+
+pub use account::{Account, Charge, Terms};
+pub use backlog::{Backlog, Load, Room};
+pub use costs::{Costs, Kernel};
+pub use notice::{NOTICE_BYTES, Notice};
+pub use pacer::{Decision, Escape, Pacer, Verdict};
+
+/// A time on the monotonic clock, or a span of it.
+pub type Nanos = u64;
+
+pub const MICROSECOND: Nanos = 1_000;
+pub const MILLISECOND: Nanos = 1_000_000;
+pub const SECOND: Nanos = 1_000_000_000;

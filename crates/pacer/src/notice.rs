@@ -1,0 +1,94 @@
+//! What each process on a card shows the others.
+//!
+//! Version 1 is eight little-endian words: version and flags, tenant, time written, rank, held since,
+//! drains at, density, and a checksum. A torn or scribbled notice fails the checksum and is ignored.
+
+use crate::{MILLISECOND, Nanos, SECOND};
+
+pub const NOTICE_BYTES: usize = 64;
+const VERSION: u64 = 1;
+/// A process that has been silent for longer is idle, stopped or dead, and nobody waits for it.
+const FRESH: Nanos = 50 * MILLISECOND;
+/// Even an idle process writes its notice more often than this.
+const PRESENT: Nanos = SECOND;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Notice {
+    pub(crate) tenant: u64,
+    pub(crate) written_at: Nanos,
+    /// Lower goes first.
+    pub(crate) rank: u64,
+    /// When its turn began, or 0.
+    pub(crate) held_since: Nanos,
+    /// When the work that it has queued should end.
+    pub(crate) drains_at: Nanos,
+    /// The thousandths of the card that it uses while it has work in flight.
+    pub(crate) density: u64,
+    pub(crate) has_share: bool,
+    pub(crate) in_flight: bool,
+    /// It queues enough to fill its time slices.
+    pub(crate) deep: bool,
+    /// It wants the card, and those that it outranks should stand back.
+    pub(crate) claims: bool,
+    /// It is light and of high priority, so that others should keep their queues short.
+    pub(crate) urgent: bool,
+    /// Its work has stopped moving, and may be waiting for a launch that is held back.
+    pub(crate) stalled: bool,
+}
+
+fn checksum(words: &[u64]) -> u64 {
+    words
+        .iter()
+        .fold(0x5bd1_e995, |sum, word| (sum ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29))
+}
+
+impl Notice {
+    pub fn encode(&self) -> [u8; NOTICE_BYTES] {
+        let flags = [self.has_share, self.in_flight, self.deep, self.claims, self.urgent, self.stalled];
+        let head = flags.iter().zip(8..).fold(VERSION, |head, (&flag, bit)| head | u64::from(flag) << bit);
+        let body =
+            [head, self.tenant, self.written_at, self.rank, self.held_since, self.drains_at, self.density];
+        let mut bytes = [0; NOTICE_BYTES];
+        for (chunk, word) in bytes.as_chunks_mut().0.iter_mut().zip(body.into_iter().chain([checksum(&body)]))
+        {
+            *chunk = word.to_le_bytes();
+        }
+        bytes
+    }
+
+    /// `None` unless the notice is whole and its process is still present.
+    pub fn decode(bytes: &[u8; NOTICE_BYTES], now: Nanos) -> Option<Self> {
+        let mut words = [0; 8];
+        for (word, chunk) in words.iter_mut().zip(bytes.as_chunks().0) {
+            *word = u64::from_le_bytes(*chunk);
+        }
+        let [body @ .., sum] = words;
+        let [head, tenant, written_at, rank, held_since, drains_at, density] = body;
+        let flag = |bit: u32| head >> (8 + bit) & 1 != 0;
+        (head & 0xff == VERSION && sum == checksum(&body) && now.abs_diff(written_at) < PRESENT).then(|| {
+            Self {
+                tenant,
+                written_at,
+                rank,
+                held_since,
+                drains_at,
+                density: density.min(1000),
+                has_share: flag(0),
+                in_flight: flag(1),
+                deep: flag(2),
+                claims: flag(3),
+                urgent: flag(4),
+                stalled: flag(5),
+            }
+        })
+    }
+
+    /// Whether its tenant has booked a share.
+    pub fn has_share(&self) -> bool {
+        self.has_share
+    }
+
+    pub(crate) fn is_fresh(&self, now: Nanos) -> bool {
+        now.abs_diff(self.written_at) < FRESH
+    }
+}

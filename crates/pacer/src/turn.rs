@@ -1,0 +1,93 @@
+//! Who goes next. Every process reaches the same answer from the same notices, so no lock is passed.
+//!
+//! Two busy tenants lose a tenth of the card to context switches, so heavy ones take turns. A light one
+//! never waits for a turn: the driver's own time slices serve it sooner.
+
+use crate::{Account, MILLISECOND, Nanos, Notice, Terms};
+
+/// A turn lasts at least this long, unless the tenant runs out of share.
+const TURN: Nanos = 20 * MILLISECOND;
+/// The next tenant starts this long before the last one's work ends: an overlap costs less than a gap.
+const LEAD: Nanos = MILLISECOND;
+/// A tenant that is owed time waits no longer than this, whatever the notices say.
+const PATIENCE: Nanos = 250 * MILLISECOND;
+/// A tenant of high priority goes before one that has been owed time for less than this.
+const HEAD_START: Nanos = 100 * MILLISECOND;
+const TIER_SHIFT: u32 = 56;
+const LAST_OWED: u64 = (1 << TIER_SHIFT) - 1;
+
+/// One process's side of the question.
+#[derive(Clone, Copy)]
+pub(crate) struct Standing {
+    pub tenant: u64,
+    pub rank: u64,
+    pub owed: bool,
+    pub takes_turns: bool,
+    pub held_since: Option<Nanos>,
+    /// This turn was taken because patience ran out.
+    pub seized: bool,
+    pub waited: Nanos,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Turn {
+    /// Nobody has a better claim.
+    First,
+    /// Somebody has, but this process may go on for now.
+    Allowed,
+    Seize,
+    /// First, once the last tenant's work has drained at this time.
+    Next(Nanos),
+    Wait,
+}
+
+/// Those owed time go first, the longest owed at the front. Borrowers follow by priority, and then by
+/// their recent use for their share, which lends in proportion to shares.
+pub(crate) fn rank(now: Nanos, terms: Terms, account: Account, owed: bool, takes_turns: bool) -> u64 {
+    if owed {
+        // A light tenant is always owed a lot, and must not keep others from their shares with that.
+        let lag = if takes_turns { now.saturating_sub(account.paid_until) } else { 0 };
+        return LAST_OWED - lag.max(if terms.is_high() { HEAD_START } else { 0 }).min(LAST_OWED);
+    }
+    let tier = 1 + u64::from(!terms.is_high()) + 2 * u64::from(terms.share == 0);
+    // Half a turn ahead, or a small share would overshoot by a whole turn each time that it fell behind.
+    tier << TIER_SHIFT | (account.recent_micros(now) + TURN * 3 / 4000) / terms.weight()
+}
+
+/// `rivals` are the fresh notices of other tenants.
+pub(crate) fn decide<'a>(now: Nanos, me: Standing, rivals: impl Iterator<Item = &'a Notice> + Clone) -> Turn {
+    let mut ahead =
+        rivals.clone().filter(|r| r.claims && (r.rank, r.tenant) < (me.rank, me.tenant)).peekable();
+    let outranked = ahead.peek().is_some();
+    if !me.takes_turns {
+        return match (outranked, me.owed) {
+            (false, _) => Turn::First,
+            (true, true) => Turn::Allowed,
+            (true, false) => Turn::Wait,
+        };
+    }
+    let mut holders = rivals.clone().filter(|rival| rival.held_since != 0);
+    if let Some(since) = me.held_since {
+        let is_young = now.saturating_sub(since) < TURN;
+        return if is_young && me.seized {
+            Turn::Allowed
+        } else if is_young && holders.any(|rival| rival.held_since < since) {
+            // Both started at once, and the later one stands back.
+            Turn::Wait
+        } else if !outranked {
+            Turn::First
+        } else if is_young && !ahead.any(|rival| rival.urgent) {
+            Turn::Allowed
+        } else {
+            Turn::Wait
+        };
+    }
+    if me.owed && me.waited >= PATIENCE {
+        return Turn::Seize;
+    }
+    if outranked || holders.next().is_some() {
+        return Turn::Wait;
+    }
+    let free_at = rivals.map(|rival| rival.drains_at).max().unwrap_or(0).saturating_sub(LEAD);
+    if free_at > now { Turn::Next(free_at) } else { Turn::First }
+}
