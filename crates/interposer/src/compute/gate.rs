@@ -1,0 +1,125 @@
+//! What a launch does on its way to the driver.
+
+use core::sync::atomic::Ordering::{Acquire, Relaxed};
+
+use aliquot_cuda_abi::cuda::{Status, Stream};
+use aliquot_pacer::{Kernel, MICROSECOND, MILLISECOND, Nanos, Room};
+
+use super::streams::StreamKey;
+use crate::card::Card;
+use crate::container::Container;
+use crate::{driver, sys};
+
+/// How long a launch polls for a kernel on trial, before it leaves the watching to the monitor.
+const TRIAL_POLL: Nanos = 200 * MICROSECOND;
+const LONGEST_SLEEP: Nanos = 100 * MILLISECOND;
+
+#[inline]
+pub fn launch(
+    container: &'static Container,
+    stream: Stream,
+    kernel: Kernel,
+    call: impl Fn() -> Status,
+) -> Status {
+    if container.paced.load(Relaxed) { paced(container, stream, kernel, &call) } else { call() }
+}
+
+fn paced(container: &'static Container, stream: Stream, kernel: Kernel, call: &dyn Fn() -> Status) -> Status {
+    if container.is_capturing(stream) {
+        return call();
+    }
+    let Ok(context) = driver::context_of(stream) else { return call() };
+    let card = match driver::device_of(context).map(|device| container.card(device)) {
+        Ok(Ok(card)) if card.pacing.engaged.load(Relaxed) => card,
+        Ok(Err(error)) => return error,
+        _ => return call(),
+    };
+    let thread = if stream == Stream::PER_THREAD { sys::thread_id() } else { 0 };
+    let id = match enter(card, StreamKey { context, stream, thread }) {
+        Ok(id) => id,
+        Err(error) => return error,
+    };
+    let status = call();
+    leave(card, id, status.is_ok().then_some(kernel));
+    status
+}
+
+/// Waits until the stream has room.
+#[inline]
+fn enter(card: &'static Card, key: StreamKey) -> Result<u64, Status> {
+    card.container.check()?;
+    let mut streams = card.pacing.streams.lock();
+    let verdict = streams.verdict;
+    let tracked = streams.find_or_add(key).ok_or(Status::OUT_OF_MEMORY)?;
+    tracked.launching += 1;
+    let (id, room) = (tracked.id, tracked.backlog.room(&verdict));
+    drop(streams);
+    if room == Room::Free { Ok(id) } else { wait(card, id, room).map(|()| id) }
+}
+
+#[cold]
+fn wait(card: &'static Card, id: u64, mut room: Room) -> Result<(), Status> {
+    let (pacing, container) = (&card.pacing, card.container);
+    let began = sys::now();
+    while matches!(room, Room::Full | Room::OnTrial) {
+        driver::relaxed(|| pacing.poll_markers(id));
+        let mut streams = pacing.streams.lock();
+        let verdict = streams.verdict;
+        room = streams.get(id).map_or(Room::Free, |tracked| tracked.backlog.room(&verdict));
+        if room == Room::Full || sys::now() - began > TRIAL_POLL {
+            break;
+        }
+    }
+    let mut is_waiting = false;
+    while room != Room::Free {
+        let outcome = container.check().and_then(|()| container.monitor.start());
+        let must_leave = outcome.is_err() || container.monitor.has_stopped() || !pacing.engaged.load(Relaxed);
+        let raised = pacing.room.count();
+        let mut streams = pacing.streams.lock();
+        let verdict = streams.verdict;
+        let Some(tracked) = streams.get(id) else { break };
+        room = if must_leave { Room::Free } else { tracked.backlog.room(&verdict) };
+        match (core::mem::replace(&mut is_waiting, room != Room::Free), is_waiting) {
+            (false, true) => {
+                (tracked.launching, tracked.waiting) = (tracked.launching - 1, tracked.waiting + 1)
+            }
+            (true, false) => {
+                (tracked.launching, tracked.waiting) = (tracked.launching + 1, tracked.waiting - 1)
+            }
+            _ => {}
+        }
+        tracked.launching -= u32::from(outcome.is_err());
+        let was_idle = core::mem::take(&mut streams.idle);
+        drop(streams);
+        outcome?;
+        if was_idle {
+            container.monitor.wake();
+        }
+        if is_waiting {
+            pacing.room.wait(raised, LONGEST_SLEEP);
+        }
+    }
+    Ok(())
+}
+
+#[inline]
+fn leave(card: &'static Card, id: u64, launched: Option<Kernel>) {
+    let mut guard = card.pacing.streams.lock();
+    let streams = &mut *guard;
+    let tracked = streams.list.iter_mut().find(|tracked| tracked.id == id);
+    let (Some(tracked), Some(costs)) = (tracked, &streams.costs) else { return };
+    tracked.launching -= 1;
+    let Some(kernel) = launched else { return };
+    // While any capture is under way the monitor may not query streams, and sees only markers.
+    let wants_marker = tracked.backlog.push(kernel, costs, &streams.verdict, sys::now)
+        || card.container.captures.load(Acquire) != 0;
+    let marker = if wants_marker { streams.number_marker(id) } else { None };
+    let was_idle = core::mem::take(&mut streams.idle);
+    drop(guard);
+    if let Some(marker) = marker {
+        card.pacing.record(marker);
+    }
+    if was_idle && card.container.monitor.start().is_ok() {
+        card.container.monitor.wake();
+    }
+}

@@ -1,0 +1,104 @@
+//! Holds a container to its share of a card's time.
+//!
+//! The decisions are the pacer crate's. Here launches wait at the [`gate`], [`streams`] follows their
+//! progress with events, the monitor makes each [`step`], and the card's [`page`] carries the notices.
+
+pub mod gate;
+mod page;
+mod step;
+mod streams;
+
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+
+use aliquot_cuda_abi::cuda::{Context, Status, Stream};
+use aliquot_limits::Policy;
+use aliquot_pacer::Terms;
+
+use crate::card::Card;
+use crate::container::Container;
+use crate::driver;
+use crate::sys::{Mutex, Signal};
+
+/// One process's pacing of one card.
+#[derive(Default)]
+pub struct Pacing {
+    /// `None` if the card is never paced.
+    terms: Mutex<Option<Terms>>,
+    engaged: AtomicBool,
+    /// Never held across a call to the driver, which may block.
+    streams: Mutex<streams::Streams>,
+    /// Held while the monitor asks about streams, and by whatever makes that illegal.
+    asking: Mutex<()>,
+    /// Raised when a waiting launch may have room.
+    room: Signal,
+    stepper: Mutex<step::Stepper>,
+}
+
+impl Pacing {
+    pub fn set_terms(&self, card: &Card, terms: Terms) {
+        let terms = Some(terms).filter(|terms| terms.policy != Policy::Disable && terms.share < 100);
+        *self.terms.lock() = terms;
+        self.engage(card, terms.is_some_and(always_paced));
+    }
+
+    fn engage(&self, card: &Card, engaged: bool) {
+        self.engaged.store(engaged, Relaxed);
+        card.container.paced.fetch_or(engaged, Relaxed);
+    }
+
+    /// Runs a call that may end a context, which it names if it did.
+    pub fn end_context(&self, call: impl FnOnce() -> (Status, Option<Context>)) -> Status {
+        let _asking = self.asking.lock();
+        let (status, ended) = call();
+        if let Some(context) = ended {
+            self.streams.lock().forget(|other| other == context);
+        }
+        status
+    }
+}
+
+/// Otherwise the tenant is paced only while one with a share is on the card.
+fn always_paced(terms: Terms) -> bool {
+    terms.share > 0 || terms.policy == Policy::Burst
+}
+
+pub fn begin_capture(container: &Container, call: impl FnOnce() -> Status) -> Status {
+    container.captures.fetch_add(1, AcqRel);
+    // A query that the monitor has already begun would invalidate the capture.
+    container.cards().for_each(|card| drop(card.pacing.asking.lock()));
+    let status = call();
+    if !status.is_ok() {
+        container.captures.fetch_sub(1, AcqRel);
+    }
+    status
+}
+
+pub fn end_capture(container: &Container, stream: Stream, call: impl FnOnce() -> Status) -> Status {
+    // An invalidated capture ends with an error, and some errors end nothing.
+    let was_capturing = container.is_capturing(stream);
+    let status = call();
+    if was_capturing && !driver::is_capturing(stream) {
+        let _ = container.captures.fetch_update(AcqRel, Acquire, |count| count.checked_sub(1));
+    }
+    status
+}
+
+/// A stream's work outlives it, and is followed by its last marker.
+pub fn destroy_stream(container: &Container, stream: Stream, call: impl FnOnce() -> Status) -> Status {
+    if container.paced.load(Relaxed) && !driver::is_default(stream) {
+        for card in container.cards() {
+            card.pacing.close_stream(stream, !container.is_capturing(stream));
+        }
+    }
+    call()
+}
+
+/// Which context a green one stands for is not known here, so every stream is followed afresh.
+pub fn destroy_green_context(container: &Container, call: impl FnOnce() -> Status) -> Status {
+    for card in container.cards() {
+        let _asking = card.pacing.asking.lock();
+        card.pacing.streams.lock().forget(|_| true);
+    }
+    call()
+}

@@ -1,0 +1,86 @@
+//! One step of one card's pacer, made by the monitor.
+
+use alloc::vec::Vec;
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+
+use aliquot_ledger::CardRecord;
+use aliquot_pacer::{Account, Charge, Load, Nanos, Notice, Pacer, Room, SECOND, Verdict};
+
+use super::page::Page;
+use super::{Pacing, always_paced};
+use crate::card::Card;
+use crate::sys;
+use crate::table::scatter;
+
+#[derive(Default)]
+pub struct Stepper {
+    pacer: Option<Pacer>,
+    page: Page,
+    others: Vec<Notice>,
+    was_in_flight: bool,
+}
+
+impl Pacing {
+    /// Gives the time of the next step, if one is needed soon.
+    pub fn step(&self, card: &'static Card) -> Option<Nanos> {
+        let terms = (*self.terms.lock())?;
+        let container = card.container;
+        let mut stepper = self.stepper.lock();
+        let Stepper { pacer, page, others, was_in_flight } = &mut *stepper;
+        page.read(card, always_paced(terms), others);
+        self.engage(card, always_paced(terms) || others.iter().any(Notice::has_share));
+        if !self.engaged.load(Relaxed) && self.streams.lock().list.is_empty() {
+            return None;
+        }
+        // If a context is ending, its work is as it was.
+        if let Some(asking) = self.asking.try_lock() {
+            *was_in_flight = self.poll_all(&asking, container.captures.load(Acquire) == 0);
+        }
+        container.check().ok()?;
+        let seed = || scatter(sys::now() ^ u64::from(sys::pid()));
+        let pacer = pacer.get_or_insert_with(|| Pacer::new(container.ledger.identity(), seed()));
+
+        let mut streams = self.streams.lock();
+        let now = sys::now();
+        let mut load = Load::new(*was_in_flight, streams.list.iter().any(|tracked| tracked.waiting > 0));
+        streams.list.iter_mut().for_each(|tracked| tracked.backlog.add_to(&mut load, now));
+        let charge =
+            pacer.observe(now, terms, &load, streams.list.iter_mut().map(|t| &mut t.backlog), others);
+        let decision = pacer.decide(now, terms, &load, apply(card.record, &charge, now), others);
+        if decision.forgive || container.is_observing() {
+            card.record.paid_until.fetch_min(now, AcqRel);
+        }
+        let verdict = if container.is_observing() { Verdict::FREE } else { decision.verdict };
+        (streams.verdict, streams.idle) = (verdict, decision.next_step.is_none());
+        streams.drop_idle(now);
+        let has_room = streams.list.iter().any(|t| t.waiting > 0 && t.backlog.room(&verdict) == Room::Free);
+        drop(streams);
+        if has_room {
+            self.room.raise();
+        }
+        if self.engaged.load(Relaxed) && !container.is_observing() {
+            page.write(&decision.notice);
+        }
+        decision.next_step
+    }
+
+    /// Takes this process's notice down as it exits.
+    pub fn leave(&self) {
+        self.room.raise();
+        if let Some(mut stepper) = self.stepper.try_lock() {
+            stepper.page.erase();
+        }
+    }
+}
+
+fn apply(record: &CardRecord, charge: &Charge, now: Nanos) -> Account {
+    // The clock starts again when the machine does, and the ledger may be older than that.
+    if record.account_written.swap(now, Relaxed) > now + SECOND {
+        record.paid_until.store(0, Relaxed);
+    }
+    record.gpu_nanos.fetch_add(charge.used, Relaxed);
+    record.waited_nanos.fetch_add(charge.waited, Relaxed);
+    let _ = record.paid_until.fetch_update(AcqRel, Acquire, |word| Some(charge.pay(word)));
+    let _ = record.recent_use.fetch_update(AcqRel, Acquire, |word| Some(charge.record(word)));
+    Account { paid_until: record.paid_until.load(Acquire), recent_use: record.recent_use.load(Acquire) }
+}

@@ -1,0 +1,280 @@
+//! This process's view of its container: the settings, the ledger and the cards in use.
+
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
+
+use aliquot_cuda_abi::cuda::{Device, Status, Stream};
+use aliquot_ledger::{LedgerError, LedgerFile};
+use aliquot_limits::{CardUuid, MAX_CARDS, Mode, env, paths};
+use aliquot_pacer::{MILLISECOND, Nanos};
+
+use crate::card::Card;
+use crate::monitor::Monitor;
+use crate::settings::{Fault, Settings};
+use crate::sys::{self, Mutex, Once, Text};
+use crate::{driver, memory, nvml};
+
+/// What the program is told when the ledger cannot be used.
+const BAD_LEDGER: Status = Status::OPERATING_SYSTEM;
+const REREAD_GRANT: Nanos = 500 * MILLISECOND;
+const NO_SLOT: usize = usize::MAX;
+/// More than a process can see.
+const MOST_DEVICES: usize = 128;
+
+pub enum State {
+    /// Nothing is limited, and every call goes straight to the driver.
+    Unlimited,
+    Limited(&'static Container),
+    Failed(Status),
+}
+
+pub struct Container {
+    settings: Mutex<Settings>,
+    pub in_pod: bool,
+    observing: AtomicBool,
+    pub ledger: LedgerFile,
+    slot: AtomicUsize,
+    broken: AtomicBool,
+    checked_at: AtomicU64,
+    reread_at: AtomicU64,
+    /// By their place in the ledger.
+    cards: [Once<Card>; MAX_CARDS],
+    by_device: [Once<Card>; MOST_DEVICES],
+    adding: Mutex<()>,
+    /// Stream captures under way, during which most driver calls of our own would be illegal.
+    pub captures: AtomicU32,
+    /// Some card's launches are being paced.
+    pub paced: AtomicBool,
+    pub memory: memory::Records,
+    pub monitor: Monitor,
+}
+
+static STATE: Once<State> = Once::new();
+static STARTING: Mutex<()> = Mutex::new(());
+
+/// Sets the process up on its first call.
+#[inline]
+pub fn state() -> &'static State {
+    STATE.get().unwrap_or_else(start)
+}
+
+/// The container, if the process has been set up and is limited.
+pub fn current() -> Option<&'static Container> {
+    if let Some(State::Limited(container)) = STATE.get() { Some(container) } else { None }
+}
+
+#[cold]
+fn start() -> &'static State {
+    static HANDLING_FORKS: AtomicBool = AtomicBool::new(false);
+    if !HANDLING_FORKS.swap(true, Relaxed) {
+        sys::at_fork(before_fork, after_fork, in_child);
+    }
+    let _starting = STARTING.lock();
+    STATE.get().unwrap_or_else(|| {
+        let state = match Settings::load() {
+            Ok(None) => State::Unlimited,
+            Ok(Some(settings)) => Container::open(settings).map_or_else(State::Failed, State::Limited),
+            Err(Fault::NoGrant) => State::Failed(Status::NO_DEVICE),
+            Err(Fault::Unreadable) => State::Failed(Status::INVALID_VALUE),
+        };
+        let state = sys::leak(state);
+        STATE.set(state);
+        state.unwrap_or(&State::Failed(Status::OUT_OF_MEMORY))
+    })
+}
+
+extern "C" fn before_fork() {
+    // A child must not inherit either lock, or NVML's own, from a thread that it does not have.
+    core::mem::forget((STARTING.lock(), nvml::CLIENT.lock()));
+}
+
+extern "C" fn after_fork() {
+    // SAFETY: `before_fork` took both on this thread, and forgot the guards.
+    unsafe {
+        nvml::CLIENT.unlock();
+        STARTING.unlock();
+    }
+}
+
+/// The child starts afresh, with a slot of its own, and so can never refund its parent.
+extern "C" fn in_child() {
+    STATE.set(None);
+    after_fork();
+}
+
+fn open_ledger(settings: &Settings) -> Result<LedgerFile, Status> {
+    let path = match (settings, sys::variable(env::LEDGER)) {
+        (Settings::Granted(_), _) => Text::of(paths::LEDGER),
+        (Settings::Environment(_), Some(path)) => path,
+        (Settings::Environment(environment), None) => return open_default_ledger(environment.fingerprint()),
+    };
+    LedgerFile::open(path.as_c_str()).map_err(|cause| bad_ledger(&path, cause))
+}
+
+fn open_default_ledger(fingerprint: u64) -> Result<LedgerFile, Status> {
+    for folder in ["/dev/shm", "/tmp"] {
+        let path = Text::of(format_args!("{folder}/aliquot-{fingerprint:016x}.ledger"));
+        match LedgerFile::open(path.as_c_str()) {
+            Err(LedgerError::System(_)) if !sys::exists(path.as_c_str()) => {}
+            opened => return opened.map_err(|cause| bad_ledger(&path, cause)),
+        }
+    }
+    report!(
+        Warning,
+        "no folder can be written, so each process has the limit to itself: set {}",
+        env::LEDGER
+    );
+    LedgerFile::private().map_err(|cause| bad_ledger(&Text::of("in memory"), cause))
+}
+
+fn bad_ledger(path: &Text, cause: LedgerError) -> Status {
+    report!(Error, "cannot use the ledger {path}: {cause}");
+    BAD_LEDGER
+}
+
+impl Container {
+    fn open(settings: Settings) -> Result<&'static Self, Status> {
+        let container = Self {
+            in_pod: matches!(settings, Settings::Granted(_)),
+            observing: AtomicBool::new(settings.mode() == Mode::Observe),
+            ledger: open_ledger(&settings)?,
+            settings: Mutex::new(settings),
+            slot: AtomicUsize::new(NO_SLOT),
+            broken: AtomicBool::new(false),
+            checked_at: AtomicU64::new(0),
+            reread_at: AtomicU64::new(sys::coarse_now()),
+            cards: [const { Once::new() }; MAX_CARDS],
+            by_device: [const { Once::new() }; MOST_DEVICES],
+            adding: Mutex::new(()),
+            captures: AtomicU32::new(0),
+            paced: AtomicBool::new(false),
+            memory: memory::Records::new().ok_or(Status::OUT_OF_MEMORY)?,
+            monitor: Monitor::default(),
+        };
+        sys::leak(container).ok_or(Status::OUT_OF_MEMORY)
+    }
+
+    pub fn is_observing(&self) -> bool {
+        self.observing.load(Relaxed)
+    }
+
+    /// Must pass before the ledger is touched: a mapped file that was cut short would kill the process.
+    #[inline]
+    pub fn check(&'static self) -> Result<(), Status> {
+        let now = sys::coarse_now();
+        if self.checked_at.load(Relaxed) != now {
+            self.check_slowly(now);
+        }
+        if self.broken.load(Relaxed) { Err(BAD_LEDGER) } else { Ok(()) }
+    }
+
+    /// As [`Self::check`], however lately that was done.
+    pub fn check_now(&'static self) -> Result<(), Status> {
+        self.checked_at.store(0, Relaxed);
+        self.check()
+    }
+
+    #[cold]
+    fn check_slowly(&'static self, now: Nanos) {
+        if self.broken.load(Relaxed) {
+            return;
+        }
+        if let Err(cause) = self.ledger.check_size().and_then(|()| self.ledger.check_header()) {
+            if !self.broken.swap(true, Relaxed) {
+                report!(Error, "cannot use the ledger any more: {cause}");
+            }
+            return;
+        }
+        self.checked_at.store(now, Relaxed);
+        if self.in_pod && now.saturating_sub(self.reread_at.load(Relaxed)) >= REREAD_GRANT {
+            self.reread_at.store(now, Relaxed);
+            let mut settings = self.settings.lock();
+            *settings = settings.reread();
+            self.observing.store(settings.mode() == Mode::Observe, Relaxed);
+            self.cards().for_each(|card| card.apply(settings.slice(card.uuid, || None)));
+        }
+    }
+
+    /// This process's slot, if it has one. One that only asks NVML has none.
+    pub fn slot(&self) -> Option<usize> {
+        Some(self.slot.load(Acquire)).filter(|&slot| slot != NO_SLOT)
+    }
+
+    pub fn join(&'static self) -> Result<usize, Status> {
+        if let Some(slot) = self.slot() {
+            return Ok(slot);
+        }
+        self.check_now()?;
+        let _adding = self.adding.lock();
+        if self.slot().is_none() {
+            let slot = self.ledger.claim_slot(sys::pid()).map_err(|cause| {
+                report!(Error, "cannot join the ledger: {cause}");
+                BAD_LEDGER
+            })?;
+            self.slot.store(slot, Release);
+        }
+        self.slot().ok_or(BAD_LEDGER)
+    }
+
+    pub fn cards(&self) -> impl Iterator<Item = &'static Card> {
+        self.cards.iter().filter_map(Once::get)
+    }
+
+    /// The error is the driver's own if it does not know the device.
+    #[inline]
+    pub fn card(&'static self, device: Device) -> Result<&'static Card, Status> {
+        let known = self.by_device.get(device as usize).and_then(Once::get);
+        known.map_or_else(|| self.add_device(device), Ok)
+    }
+
+    pub fn current_card(&'static self) -> Result<&'static Card, Status> {
+        self.card(driver::current_device()?)
+    }
+
+    pub fn card_of_stream(&'static self, stream: Stream) -> Result<&'static Card, Status> {
+        self.card(driver::device_of(driver::context_of(stream)?)?)
+    }
+
+    #[cold]
+    fn add_device(&'static self, device: Device) -> Result<&'static Card, Status> {
+        let uuid = driver::uuid(device)?;
+        self.join()?;
+        let card = self.card_by_uuid(uuid, || nvml::index(uuid).or(usize::try_from(device).ok()))?;
+        card.set_device(device, driver::total_memory(device)?);
+        if let Some(place) = self.by_device.get(device as usize) {
+            place.set(Some(card));
+        }
+        Ok(card)
+    }
+
+    pub fn card_by_uuid(
+        &'static self,
+        uuid: CardUuid,
+        index: impl FnOnce() -> Option<usize>,
+    ) -> Result<&'static Card, Status> {
+        self.check_now()?;
+        if let Some(card) = self.cards().find(|card| card.uuid == uuid) {
+            return Ok(card);
+        }
+        let settings = *self.settings.lock();
+        let slice = settings.slice(uuid, index);
+        let _adding = self.adding.lock();
+        let place = self.ledger.ledger().find_card(uuid);
+        let Some((place, home)) = place.and_then(|place| Some((place, self.cards.get(place)?))) else {
+            report!(Error, "cannot use {uuid}: the ledger holds {MAX_CARDS} other cards already");
+            return Err(BAD_LEDGER);
+        };
+        if home.get().is_none() {
+            let card = Card::new(self, uuid, place).and_then(sys::leak);
+            card.inspect(|card| card.apply(slice));
+            home.set(card);
+        }
+        home.get().ok_or(Status::OUT_OF_MEMORY)
+    }
+
+    /// Whether work sent to the stream would only be recorded into a graph.
+    #[inline]
+    pub fn is_capturing(&self, stream: Stream) -> bool {
+        self.captures.load(Acquire) != 0 && driver::is_capturing(stream)
+    }
+}

@@ -1,0 +1,220 @@
+//! The driver functions that the library stands in front of, each declared once.
+//!
+//! A declaration makes an exported function, for programs that link to the driver, and a wrapper that
+//! `dlsym` and `cuGetProcAddress` hand out in place of the driver's own address. Its body runs only in a
+//! process that has limits.
+
+#![allow(non_snake_case, clippy::too_many_arguments)]
+
+use core::ffi::CStr;
+
+use aliquot_cuda_abi::cuda::{self, Stream};
+use aliquot_cuda_abi::nvml;
+
+use crate::loader::Symbol;
+
+macro_rules! hooks {
+    ($library:ident; $($($name:ident)|+ ($($arguments:tt)*) = |$container:ident, $entry:ident| $body:expr;)*) => {
+        $(hooks!(@each $library, $($name)+, ($($arguments)*), $container, $entry, $body);)*
+
+        pub static HOOKS: &[&$crate::hooks::Hook] = &[$($(&$name::HOOK),+),*];
+    };
+    (@each $library:ident, $($name:ident)+, $arguments:tt, $container:ident, $entry:ident, $body:expr) => {
+        $(hook!($library, $name, $arguments, $entry, match *$crate::container::state() {
+            $crate::container::State::Limited($container) => $body,
+            $crate::container::State::Unlimited => $entry.call(),
+            $crate::container::State::Failed(status) => $crate::hooks::Answer::for_failure(status),
+        });)+
+    };
+}
+
+macro_rules! hook {
+    ($library:ident, $name:ident, ($($argument:ident: $type:ty),* $(,)?), $entry:ident, $body:expr) => {
+        #[cfg_attr(not(test), unsafe(no_mangle))]
+        #[cfg_attr(test, allow(dead_code))]
+        extern "C" fn $name($($argument: $type),*) -> Status {
+            $name::run($name::HOOK.symbol.next(), $($argument),*)
+        }
+
+        mod $name {
+            use super::*;
+
+            type Signature = extern "C" fn($($type),*) -> Status;
+
+            pub static HOOK: $crate::hooks::Hook = $crate::hooks::Hook {
+                symbol: $crate::loader::symbol!($library, $name),
+                wrapper: || wrapper as Signature as usize,
+                #[cfg(test)]
+                argument_sizes: &[$(size_of::<$type>()),*],
+            };
+
+            extern "C" fn wrapper($($argument: $type),*) -> Status {
+                run(HOOK.symbol.address(), $($argument),*)
+            }
+
+            pub fn run(address: Option<usize>, $($argument: $type),*) -> Status {
+                let Some(address) = address else { return $crate::hooks::Answer::for_missing_function() };
+                // SAFETY: it is the function of this name, and a test checks the signature against the header.
+                let real = unsafe { core::mem::transmute::<usize, Signature>(address) };
+                let $entry = $crate::hooks::Entry {
+                    real,
+                    with_own_arguments: move || real($($argument),*),
+                    per_thread: const { matches!(stringify!($name).as_bytes(), [.., b'_', b'p', b't', b's', b'z']) },
+                };
+                $body
+            }
+        }
+    };
+}
+
+mod code;
+mod contexts;
+#[cfg(test)]
+mod header_check;
+mod launches;
+mod lookup;
+mod memory;
+mod processes;
+mod sizes;
+
+pub struct Hook {
+    pub symbol: Symbol,
+    pub wrapper: fn() -> usize,
+    #[cfg(test)]
+    argument_sizes: &'static [usize],
+}
+
+/// The driver's side of one hooked call.
+pub struct Entry<Real, Call> {
+    real: Real,
+    with_own_arguments: Call,
+    per_thread: bool,
+}
+
+/// A status of either library.
+trait Answer {
+    fn for_missing_function() -> Self;
+    fn for_failure(status: cuda::Status) -> Self;
+}
+
+/// A pointer through which the program passes a value in. It is null, or as valid as the driver needs it.
+#[repr(transparent)]
+#[derive(Clone, Copy)]
+pub struct In<T>(*const T);
+
+/// A pointer through which the driver passes a value out. It is null, or as valid as the driver needs it.
+#[repr(transparent)]
+#[derive(Clone, Copy)]
+pub struct Out<T>(*mut T);
+
+/// A pointer that is only passed on.
+type Opaque = usize;
+
+fn all() -> impl Iterator<Item = &'static Hook> {
+    let groups = [
+        code::HOOKS,
+        contexts::HOOKS,
+        launches::HOOKS,
+        lookup::HOOKS,
+        memory::HOOKS,
+        processes::HOOKS,
+        sizes::HOOKS,
+        sizes::management::HOOKS,
+    ];
+    groups.into_iter().flatten().copied()
+}
+
+pub fn named(name: &CStr) -> Option<&'static Hook> {
+    let may_be_ours = matches!(name.to_bytes(), [b'c', b'u', b'A'..=b'Z', ..] | [b'n', b'v', b'm', b'l', ..]);
+    if may_be_ours { all().find(|hook| hook.symbol.name == name) } else { None }
+}
+
+impl<Real, Status, Call: Fn() -> Status + Copy> Entry<Real, Call> {
+    #[inline]
+    fn call(&self) -> Status {
+        (self.with_own_arguments)()
+    }
+
+    #[inline]
+    fn later(&self) -> Call {
+        self.with_own_arguments
+    }
+
+    /// Names the default stream so that it means the same to any entry point.
+    #[inline]
+    fn stream(&self, stream: Stream) -> Stream {
+        match stream {
+            Stream::DEFAULT if self.per_thread => Stream::PER_THREAD,
+            Stream::DEFAULT => Stream::LEGACY,
+            named => named,
+        }
+    }
+}
+
+impl<Real, Call: Fn() -> cuda::Status + Copy> Entry<Real, Call> {
+    /// Makes the call, and goes on only if it succeeds.
+    fn then(&self, after: impl FnOnce() -> Result<(), cuda::Status>) -> cuda::Status {
+        self.call().result().and_then(|()| after()).err().unwrap_or(cuda::Status::SUCCESS)
+    }
+}
+
+impl Answer for cuda::Status {
+    fn for_missing_function() -> Self {
+        Self::NOT_FOUND
+    }
+
+    fn for_failure(status: cuda::Status) -> Self {
+        status
+    }
+}
+
+impl Answer for nvml::Status {
+    fn for_missing_function() -> Self {
+        Self::FUNCTION_NOT_FOUND
+    }
+
+    fn for_failure(_: cuda::Status) -> Self {
+        Self::NO_PERMISSION
+    }
+}
+
+impl<T: Copy> In<T> {
+    pub fn get(self) -> Option<T> {
+        self.at(0)
+    }
+
+    /// The caller has the program's word that there are more than `index` values.
+    fn at(self, index: usize) -> Option<T> {
+        // SAFETY: only the program makes one of these, and the driver would read the same place.
+        (!self.0.is_null()).then(|| unsafe { self.0.add(index).read_unaligned() })
+    }
+}
+
+impl<T: Copy + Default> Out<T> {
+    pub fn is_null(self) -> bool {
+        self.0.is_null()
+    }
+
+    pub fn get(self) -> T {
+        In(self.0).get().unwrap_or_default()
+    }
+
+    /// Takes back a result that is being undone, so that the program is left no dangling handle.
+    pub fn take(self) -> T {
+        let value = self.get();
+        self.set(T::default());
+        value
+    }
+
+    fn set(self, value: T) {
+        self.set_at(0, value);
+    }
+
+    /// The caller has the program's word that there is room for more than `index` values.
+    fn set_at(self, index: usize, value: T) {
+        if !self.is_null() {
+            // SAFETY: the driver would write the same place.
+            unsafe { self.0.add(index).write_unaligned(value) };
+        }
+    }
+}

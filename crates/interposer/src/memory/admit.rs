@@ -1,0 +1,251 @@
+//! Reserve, call the driver, then commit or undo.
+
+use core::sync::atomic::Ordering::Relaxed;
+
+use aliquot_cuda_abi::cuda::Status;
+use aliquot_ledger::{Totals, Usage};
+use aliquot_limits::MIB;
+use aliquot_pacer::{MICROSECOND, Nanos, SECOND};
+
+use super::cost::SLACK;
+use super::{Cost, pools, reconcile};
+use crate::card::Card;
+use crate::table::scatter;
+use crate::{driver, sys};
+
+/// How often to look again when only other calls under way stand in the way.
+const RETRIES: u32 = 10;
+const FIRST_PAUSE: Nanos = 50 * MICROSECOND;
+/// Code may go past the limit by this fraction, since refusing it would stop a program that fits.
+const CODE_GRACE: u64 = 200;
+
+/// A card with a limit, and this process's place under it.
+#[derive(Clone, Copy)]
+struct Gate {
+    card: &'static Card,
+    usage: &'static Usage,
+    limit: u64,
+}
+
+enum Reserved {
+    WithinLimit,
+    /// Let through above the limit.
+    Excused,
+}
+
+/// Makes a call if its cost fits under the limit, and undoes it if it turns out not to.
+#[inline]
+pub fn admit(card: &'static Card, cost: Cost, mut call: impl FnMut() -> Status, undo: impl Fn()) -> Status {
+    match Gate::of(card) {
+        Ok(Some(gate)) => {
+            gate.quickly(cost, &mut call).unwrap_or_else(|| gate.carefully(cost, &mut call, &undo))
+        }
+        Ok(None) => call(),
+        Err(error) => error,
+    }
+}
+
+/// Makes a call only if it is sure to fit.
+#[inline]
+pub fn admit_if_roomy(card: &'static Card, cost: Cost, mut call: impl FnMut() -> Status) -> Option<Status> {
+    Gate::of(card).ok().flatten()?.quickly(cost, &mut call)
+}
+
+/// Checks a call that was expected to take nothing and took `bytes`, and undoes it if need be.
+pub fn review(card: &'static Card, bytes: u64, undo: impl Fn()) -> Status {
+    match Gate::of(card) {
+        Ok(gate) => gate.map_or(Status::SUCCESS, |gate| gate.review(bytes, &undo)),
+        Err(error) => error,
+    }
+}
+
+/// Makes a call that loads code, which cannot be undone, and that takes at least `least` besides.
+///
+/// Also says whether the container has now gone too far past its limit, after which nothing more is loaded.
+pub fn admit_code(card: &'static Card, least: u64, call: impl FnOnce() -> Status) -> (Status, bool) {
+    let gate = match Gate::of(card) {
+        Ok(Some(gate)) => gate,
+        Ok(None) => return (call(), false),
+        Err(error) => return (error, false),
+    };
+    let overshoot = &card.holdings.overshoot;
+    let is_too_far = || overshoot.load(Relaxed) > gate.limit / CODE_GRACE;
+    if gate.excess() > 0 || gate.has_promises() {
+        reconcile(card);
+    }
+    let excess_before = gate.excess();
+    overshoot.fetch_min(excess_before, Relaxed);
+    if is_too_far() && gate.refuse(least, card.budget.totals().committed) {
+        return (Status::OUT_OF_MEMORY, false);
+    }
+    if least > 0 && gate.reserve(Cost::at_least(least)).is_none() {
+        return (Status::OUT_OF_MEMORY, false);
+    }
+    let status = gate.measure(Cost::at_least(least), call);
+    let growth = gate.excess().saturating_sub(excess_before);
+    overshoot.fetch_add(growth, Relaxed);
+    let used_before = card.budget.totals().committed.saturating_sub(growth);
+    (status, growth > 0 && is_too_far() && gate.refuse(growth, used_before))
+}
+
+impl Gate {
+    #[inline]
+    fn of(card: &'static Card) -> Result<Option<Self>, Status> {
+        card.container.check()?;
+        card.container.monitor.start()?;
+        let Some(limit) = card.limit() else { return Ok(None) };
+        Ok(Some(Self { card, limit, usage: card.usage().ok_or(Status::NOT_INITIALIZED)? }))
+    }
+
+    #[inline]
+    fn quickly(self, cost: Cost, call: &mut impl FnMut() -> Status) -> Option<Status> {
+        let most = cost.most.filter(|&most| most <= self.limit)?;
+        let totals = self.card.budget.reserve(self.usage, most);
+        if totals.all().saturating_add(totals.processes * SLACK) > self.limit {
+            self.usage.roll_back(most);
+            return None;
+        }
+        let status = call();
+        self.settle(most, if status.is_ok() { most } else { 0 });
+        Some(status)
+    }
+
+    #[inline(never)]
+    fn carefully(self, cost: Cost, call: &mut dyn FnMut() -> Status, undo: &dyn Fn()) -> Status {
+        if let Err(error) = self.card.container.check_now() {
+            return error;
+        }
+        if cost.least > self.card.size() {
+            // The driver has its own answer for a size that no card could give.
+            let status = call();
+            return if status.is_ok() { self.review(cost.least, undo) } else { status };
+        }
+        if self.has_promises() {
+            reconcile(self.card);
+        }
+        let Some(reserved) = self.reserve(cost) else { return Status::OUT_OF_MEMORY };
+        let before = self.usage.committed();
+        let status = self.measure(cost, call);
+        if !status.is_ok() || matches!(reserved, Reserved::Excused) || self.fits_now() {
+            return status;
+        }
+        self.review(self.usage.committed().saturating_sub(before).max(cost.least), undo)
+    }
+
+    /// Makes a call for which `cost.least` is reserved, and records what the driver says afterwards.
+    fn measure(self, cost: Cost, call: impl FnOnce() -> Status) -> Status {
+        let before = self.usage.read().bytes();
+        let status = call();
+        self.settle(cost.least, if status.is_ok() { cost.least } else { 0 });
+        reconcile(self.card);
+        if cost.most.is_none() && self.has_promises() {
+            let growth = self.usage.read().bytes().saturating_sub(before.saturating_add(cost.least));
+            self.card.change_unattributed(|held| held.redeem(growth));
+        }
+        status
+    }
+
+    #[inline]
+    fn settle(self, reserved: u64, taken: u64) {
+        // The call may have been a long one.
+        if self.card.container.check().is_ok() {
+            self.usage.commit(reserved, taken);
+        }
+    }
+
+    /// Reserves the least that a call takes, or refuses it.
+    fn reserve(self, cost: Cost) -> Option<Reserved> {
+        let mut trimmed = false;
+        let mut totals = Totals::default();
+        for attempt in 0..=RETRIES {
+            totals = self.card.budget.reserve(self.usage, cost.least);
+            if totals.all() <= self.limit {
+                return Some(Reserved::WithinLimit);
+            }
+            let is_alone = totals.processes <= 1 && totals.pending == cost.least;
+            if cost.is_context && is_alone && self.card.is_granted() && self.card.unattributed().contexts == 0
+            {
+                return Some(Reserved::Excused);
+            }
+            self.usage.roll_back(cost.least);
+            let never_fits = totals.committed.saturating_add(cost.least) > self.limit;
+            if attempt > 0 && never_fits && !(cost.is_context && totals.committed == 0) {
+                // The driver, too, takes back a process's cached memory before it fails.
+                if core::mem::replace(&mut trimmed, true) || self.card.container.is_observing() {
+                    break;
+                }
+                pools::trim_all(self.card, cost.pool);
+            } else if attempt > 0 {
+                pause(attempt);
+            }
+            reconcile(self.card);
+            self.card.container.check().ok()?;
+        }
+        if self.refuse(cost.least, totals.committed) {
+            return None;
+        }
+        self.card.budget.reserve(self.usage, cost.least);
+        Some(Reserved::Excused)
+    }
+
+    fn review(self, bytes: u64, undo: &dyn Fn()) -> Status {
+        for attempt in 1..=RETRIES {
+            reconcile(self.card);
+            if self.fits_now() {
+                return Status::SUCCESS;
+            }
+            if self.excess() > 0 {
+                break;
+            }
+            pause(attempt);
+        }
+        if let Err(error) = self.card.container.check() {
+            driver::relaxed(undo);
+            return error;
+        }
+        if !self.refuse(bytes, self.card.budget.totals().committed.saturating_sub(bytes)) {
+            return Status::SUCCESS;
+        }
+        driver::relaxed(undo);
+        reconcile(self.card);
+        Status::OUT_OF_MEMORY
+    }
+
+    fn fits_now(self) -> bool {
+        self.card.container.check().is_ok() && self.card.budget.totals().all() <= self.limit
+    }
+
+    fn excess(self) -> u64 {
+        let used = self.card.container.check().map_or(u64::MAX, |()| self.card.budget.totals().committed);
+        used.saturating_sub(self.limit)
+    }
+
+    fn has_promises(self) -> bool {
+        self.card.unattributed().promised != [0; 2]
+    }
+
+    /// Counts and reports a refusal, and says whether it is to be carried out.
+    fn refuse(self, asked: u64, used: u64) -> bool {
+        let container = self.card.container;
+        self.card.record.refusals.fetch_add(1, Relaxed);
+        let now = sys::now();
+        let is_due = |last: Nanos| (last == 0 || now.saturating_sub(last) >= SECOND).then_some(now);
+        if container.memory.refusal_reported_at.fetch_update(Relaxed, Relaxed, is_due).is_ok() {
+            report!(
+                Error,
+                "{} on {}: asked {} MiB, used {} MiB, limit {} MiB",
+                if container.is_observing() { "would refuse memory" } else { "out of memory" },
+                self.card.uuid,
+                asked.div_ceil(MIB).max(1),
+                used / MIB,
+                self.limit / MIB,
+            );
+        }
+        !container.is_observing()
+    }
+}
+
+/// Of two calls that each stood back for the other, one should come back first.
+fn pause(attempt: u32) {
+    sys::sleep(scatter(sys::now()) % (FIRST_PAUSE << attempt));
+}

@@ -1,0 +1,153 @@
+//! Contexts, which cost hundreds of MiB each and take their allocations with them when they end.
+
+use core::sync::atomic::Ordering::Relaxed;
+
+use aliquot_cuda_abi::cuda::{Context, Device, DeviceAttribute, GreenContext, Status};
+use aliquot_limits::MIB;
+
+use super::holdings::CONTEXT_OVERHEAD;
+use super::{Cost, admit, allocations};
+use crate::card::Card;
+use crate::container::Container;
+use crate::driver::{self, raw};
+use crate::hooks::Out;
+
+/// Most of a context is a stack for every thread that the card can run. This guess serves until one is measured.
+const GUESS_PER_MULTIPROCESSOR: u64 = 4 * MIB;
+
+pub(super) fn expected_cost(card: &Card) -> u64 {
+    match (card.record.context_bytes.load(Relaxed), card.device()) {
+        (0, Some(device)) => {
+            driver::attribute(device, DeviceAttribute::MULTIPROCESSOR_COUNT) * GUESS_PER_MULTIPROCESSOR
+        }
+        (known, _) => known.min(card.size()),
+    }
+}
+
+/// Each figure includes other things too, so the smallest is the best.
+pub(super) fn learn_cost(card: &Card, bytes: u64) {
+    let smaller = |known: u64| (bytes > 0 && (known == 0 || bytes < known)).then_some(bytes);
+    let _ = card.record.context_bytes.fetch_update(Relaxed, Relaxed, smaller);
+}
+
+fn with_card(
+    container: &'static Container,
+    device: Device,
+    call: &dyn Fn() -> Status,
+    make: impl FnOnce(&'static Card) -> Status,
+) -> Status {
+    match container.card(device).and_then(|card| container.check().map(|()| card)) {
+        Ok(card) => make(card),
+        Err(Status::INVALID_DEVICE | Status::NOT_INITIALIZED) => call(),
+        Err(error) => error,
+    }
+}
+
+fn admit_context(card: &'static Card, call: impl Fn() -> Status, undo: impl Fn()) -> Status {
+    let least = expected_cost(card) + CONTEXT_OVERHEAD;
+    // The first may go unmeasured for now, so that the program does not wait for NVML to start.
+    let most = (card.unattributed().contexts == 0).then_some(least + least / 2);
+    let status = admit(card, Cost { least, most, is_context: true, ..Cost::default() }, call, undo);
+    card.container.monitor.reconcile_soon();
+    status
+}
+
+fn count_context(card: &'static Card) {
+    card.change_unattributed(|held| held.contexts += 1);
+}
+
+fn ended(card: &'static Card, context: Context) {
+    allocations::forget_context(card.container, context);
+    card.container.memory.loaded.forget_all();
+    card.change_unattributed(|held| {
+        held.contexts = held.contexts.saturating_sub(1);
+        if held.contexts == 0 {
+            held.promised = [0; 2];
+        }
+    });
+}
+
+pub fn create(
+    container: &'static Container,
+    made: Out<Context>,
+    device: Device,
+    call: impl Fn() -> Status,
+) -> Status {
+    with_card(container, device, &call, |card| {
+        let create = || {
+            let status = call();
+            status.is_ok().then(|| count_context(card));
+            status
+        };
+        admit_context(card, create, || {
+            let context = made.take();
+            let _ = destroy(container, context, || raw::cuCtxDestroy_v2(context));
+        })
+    })
+}
+
+pub fn destroy(container: &'static Container, context: Context, call: impl FnOnce() -> Status) -> Status {
+    let device = Some(context).filter(|&context| context != Context::default()).map(driver::device_of);
+    let Some(Ok(Ok(card))) = device.map(|device| device.map(|device| container.card(device))) else {
+        return call();
+    };
+    card.pacing.end_context(|| {
+        let status = call();
+        status.is_ok().then(|| ended(card, context));
+        (status, status.is_ok().then_some(context))
+    })
+}
+
+pub fn retain_primary(
+    container: &'static Container,
+    made: Out<Context>,
+    device: Device,
+    call: impl Fn() -> Status,
+) -> Status {
+    with_card(container, device, &call, |card| {
+        let retain = || {
+            let status = call();
+            if status.is_ok() && card.holdings.primary_context.swap(made.get().0, Relaxed) == 0 {
+                count_context(card);
+            }
+            status
+        };
+        if driver::has_primary_context(device) {
+            return container.monitor.start().map_or_else(|error| error, |()| retain());
+        }
+        admit_context(card, retain, || {
+            made.take();
+            let _ = release_primary(container, device, || raw::cuDevicePrimaryCtxRelease_v2(device));
+        })
+    })
+}
+
+/// For a release or a reset, either of which may end the context.
+pub fn release_primary(
+    container: &'static Container,
+    device: Device,
+    call: impl FnOnce() -> Status,
+) -> Status {
+    let Ok(card) = container.card(device) else { return call() };
+    card.pacing.end_context(|| {
+        let status = call();
+        let gone = (!driver::has_primary_context(device))
+            .then(|| Context(card.holdings.primary_context.swap(0, Relaxed)));
+        let gone = gone.filter(|&context| context != Context::default());
+        gone.inspect(|&context| ended(card, context));
+        (status, gone)
+    })
+}
+
+/// A green context starts the primary one, if that is not running.
+pub fn create_green(
+    container: &'static Container,
+    made: Out<GreenContext>,
+    device: Device,
+    call: impl Fn() -> Status,
+) -> Status {
+    with_card(container, device, &call, |card| {
+        let least = if driver::has_primary_context(device) { 0 } else { expected_cost(card) };
+        admit(card, Cost::at_least(least), &call, || _ = raw::cuGreenCtxDestroy(made.take()))
+    })
+}

@@ -1,0 +1,86 @@
+//! Brings the ledger to the driver's own figures.
+
+use alloc::vec::Vec;
+use core::sync::atomic::Ordering::Relaxed;
+
+use aliquot_cuda_abi::nvml::ProcessInfoV1;
+use aliquot_ledger::{Reading, Usage};
+
+use super::{contexts, exports, identify};
+use crate::card::Card;
+use crate::{nvml, sys};
+
+/// Drops dead processes, and measures every live one of the container, so that none waits for another.
+pub fn reconcile(card: &'static Card) {
+    let container = card.container;
+    if container.check_now().is_err() {
+        return;
+    }
+    exports::release_unreferenced(container);
+    if let Some(slot) = container.slot() {
+        container.ledger.keep_slot(slot);
+    }
+    container.ledger.reap(card.budget, container.slot());
+    if card.unattributed().contexts > 0 {
+        identify::find_self(card);
+    }
+    // Losing to another measurement is rare, and that one may have been made too early.
+    let _ = (0..4).any(|_| measure(card));
+}
+
+pub fn figure_of(processes: &[ProcessInfoV1], pid: u32) -> Option<u64> {
+    processes.iter().filter(|process| process.pid == pid).map(|process| process.used_bytes).max()
+}
+
+fn measure(card: &'static Card) -> bool {
+    if card.container.check().is_err() {
+        return true;
+    }
+    let mut readings: Vec<(&Usage, Reading, Option<u32>)> = Vec::new();
+    for (_, usage) in card.budget.live() {
+        sys::push(&mut readings, (usage, usage.read(), usage.driver_pid()));
+    }
+    let (asked, contexts) = (card.asked(), card.unattributed().contexts);
+    let needs_list = readings.iter().any(|(.., pid)| pid.is_some());
+    let processes = needs_list.then(|| nvml::processes(card.uuid)).flatten();
+    if card.container.check().is_err() {
+        return true;
+    }
+    let measured = |usage: &Usage, pid: Option<u32>| {
+        let is_own = card.usage().is_some_and(|own| core::ptr::eq(own, usage));
+        match processes.as_ref().zip(pid).and_then(|(processes, pid)| figure_of(processes, pid)) {
+            Some(bytes) if is_own && contexts > 0 => {
+                contexts::learn_cost(card, bytes.saturating_sub(asked) / contexts);
+                Some(bytes)
+            }
+            // The driver lists no process that has no context. After one bad answer, the last good one stands.
+            None if is_own && (pid.is_none() || contexts == 0) => {
+                Some(asked.saturating_add(contexts * contexts::expected_cost(card)))
+            }
+            figure => figure,
+        }
+    };
+    // Shared memory passes from one process's figure to another's: raise before lowering.
+    let mut settled = true;
+    for raising in [true, false] {
+        for &(usage, before, pid) in &readings {
+            match measured(usage, pid) {
+                Some(bytes) if bytes != before.bytes() && (bytes > before.bytes()) == raising => {
+                    settled &= usage.settle(before, bytes);
+                }
+                _ => {}
+            }
+        }
+    }
+    settled
+}
+
+pub fn warn_of_estimates(card: &Card) {
+    if !card.holdings.warned.swap(true, Relaxed) {
+        report!(
+            Warning,
+            "NVML gives no figure for this process on {}, so only what it asks for is counted",
+            card.uuid
+        );
+    }
+}

@@ -1,0 +1,174 @@
+//! Stream-ordered allocation. What counts is what a pool has reserved, not what it has handed out.
+
+use core::sync::atomic::Ordering::Relaxed;
+
+use aliquot_cuda_abi::cuda::{
+    AllocationType, Context, DevicePtr, Location, MemPool, PoolAttribute, Status, Stream,
+};
+use aliquot_pacer::{MILLISECOND, Nanos, SECOND};
+
+use super::Cost;
+use super::admit::{admit_if_roomy, review};
+use super::allocations::{self, Allocation, Key, Kind};
+use super::cost::{PAGE, POOL_STEP, round_up};
+use crate::card::Card;
+use crate::container::Container;
+use crate::driver::{self, raw};
+use crate::hooks::Out;
+use crate::sys;
+
+/// Up to this size, assuming that the pool grows is cheaper than asking it.
+const SMALL: u64 = 2 * PAGE;
+/// How long an undo waits for the stream, which must catch up before the pool can shrink.
+const LONGEST_UNDO: Nanos = 2 * SECOND;
+
+#[derive(Clone, Copy)]
+pub enum Pool {
+    Device(&'static Card),
+    Managed,
+    Host,
+}
+
+/// Notes where a pool that the driver has just handed out keeps its memory.
+pub fn note(container: &'static Container, pool: MemPool, location: Location, kind: AllocationType) {
+    let found = match location.device() {
+        _ if kind == AllocationType::MANAGED => Some(Pool::Managed),
+        Some(device) => container.card(device).ok().map(Pool::Device),
+        None => Some(Pool::Host),
+    };
+    if let Some(found) = found {
+        let _ = container.memory.pools.lock().insert(pool.0 as u64, found);
+    }
+}
+
+pub fn destroy(container: &Container, pool: MemPool, call: impl FnOnce() -> Status) -> Status {
+    let mut pools = container.memory.pools.lock();
+    let status = call();
+    if status.is_ok() {
+        pools.remove(pool.0 as u64);
+        container.cards().for_each(|card| card.holdings.last_pool.store(0, Relaxed));
+    }
+    status
+}
+
+/// Gives back what the card's pools, but for one, and its graphs hold and do not use.
+pub(super) fn trim_all(card: &'static Card, except: MemPool) {
+    driver::relaxed(|| {
+        for (handle, pool) in card.container.memory.pools.lock().iter() {
+            if matches!(pool, Pool::Device(home) if home.is(card)) && handle != except.0 as u64 {
+                let _ = raw::cuMemPoolTrimTo(MemPool(handle as usize), 0);
+            }
+        }
+        if card.container.memory.graphs.lock().iter().any(|(_, needs)| needs.allocates()) {
+            let _ = card.device().map(raw::cuDeviceGraphMemTrim);
+        }
+    });
+}
+
+/// Allocates from `pool`, or else from the current pool of the stream's card.
+#[inline]
+pub fn allocate(
+    container: &'static Container,
+    address: Out<DevicePtr>,
+    bytes: u64,
+    pool: Option<MemPool>,
+    stream: Stream,
+    call: impl Fn() -> Status,
+) -> Status {
+    // Under capture this only adds a node, which is charged when its graph is launched.
+    if bytes == 0 || address.is_null() || container.is_capturing(stream) {
+        return call();
+    }
+    let Ok(device) = driver::context_of(stream).and_then(driver::device_of) else { return call() };
+    let stream_card = match container.card(device) {
+        Ok(card) => card,
+        Err(error) => return error,
+    };
+    let Some(pool) = pool.or_else(|| driver::output(|pool| raw::cuDeviceGetMemPool(pool, device)).ok())
+    else {
+        return call();
+    };
+    let request = |card| Request { card, address, bytes, pool, stream };
+    if stream_card.holdings.last_pool.load(Relaxed) == pool.0 {
+        return request(stream_card).admit(0, &call);
+    }
+    let known = container.memory.pools.lock().get(pool.0 as u64);
+    match known.unwrap_or(Pool::Device(stream_card)) {
+        Pool::Host => call(),
+        Pool::Managed => {
+            let (allocation, cost) = allocations::managed_on(stream_card, Context::default(), bytes);
+            allocation.admit(cost, call, || Key::Address(address.get()), || request(stream_card).undo())
+        }
+        Pool::Device(card) => {
+            // Each pool may have a step that is only partly used, and the ledger's slack covers one.
+            let status = request(card).admit(POOL_STEP, &call);
+            if status.is_ok() {
+                let _ = container.memory.pools.lock().insert(pool.0 as u64, Pool::Device(card));
+                card.holdings.last_pool.store(pool.0, Relaxed);
+            }
+            status
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Request {
+    card: &'static Card,
+    address: Out<DevicePtr>,
+    bytes: u64,
+    pool: MemPool,
+    stream: Stream,
+}
+
+impl Request {
+    #[inline]
+    fn admit(self, extra: u64, call: &impl Fn() -> Status) -> Status {
+        let Self { card, bytes, pool, .. } = self;
+        if card.limit().is_none() {
+            return call();
+        }
+        let allocation = Allocation { card, context: Context::default(), kind: Kind::Device, bytes };
+        let key = || Key::Address(self.address.get());
+        if bytes <= SMALL
+            && let Some(status) =
+                admit_if_roomy(card, Cost::between(0, 2 * round_up(bytes, 512) + extra), || {
+                    allocation.record(call, key)
+                })
+        {
+            return status;
+        }
+        let reserved = self.attribute(PoolAttribute::RESERVED_MEM_CURRENT);
+        let spare = reserved.saturating_sub(self.attribute(PoolAttribute::USED_MEM_CURRENT));
+        if spare < bytes {
+            let most = round_up(bytes, POOL_STEP).saturating_add(extra);
+            let cost = Cost { pool, ..Cost::between(round_up(bytes - spare, POOL_STEP), most) };
+            return allocation.admit(cost, call, key, || self.undo());
+        }
+        let status = allocation.record(call, key);
+        if !status.is_ok() || self.attribute(PoolAttribute::RESERVED_MEM_CURRENT) <= reserved {
+            return status;
+        }
+        // The spare memory was another stream's for now.
+        review(card, bytes, || _ = allocations::free(card.container, key(), || self.undo()))
+    }
+
+    fn attribute(self, attribute: PoolAttribute) -> u64 {
+        driver::relaxed(|| driver::output(|value| raw::cuMemPoolGetAttribute(self.pool, attribute, value)))
+            .unwrap_or(0)
+    }
+
+    fn undo(self) -> Status {
+        let status = raw::cuMemFreeAsync(self.address.take(), self.stream);
+        // The stream may be waiting for this very thread, so it is not simply synchronised.
+        let deadline = sys::now() + LONGEST_UNDO;
+        while raw::cuStreamQuery(self.stream) == Status::NOT_READY {
+            if sys::now() > deadline {
+                return status;
+            }
+            sys::sleep(MILLISECOND / 10);
+        }
+        let _ = raw::cuStreamSynchronize(self.stream);
+        let _ = raw::cuMemPoolTrimTo(self.pool, 0);
+        status
+    }
+}

@@ -1,0 +1,170 @@
+//! The limits in force, from the grant file or else from the environment.
+
+use aliquot_limits::{
+    CardUuid, Grant, MAX_CARDS, Mode, Policy, Priority, env, parse_share, parse_size, paths,
+};
+use aliquot_pacer::Terms;
+
+use crate::sys::{self, File, Text};
+use crate::table::scatter;
+
+pub const NO_LIMIT: u64 = u64::MAX;
+
+#[derive(Clone, Copy)]
+pub enum Settings {
+    Granted(Grant),
+    Environment(Environment),
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Environment {
+    mode: Mode,
+    policy: Option<Policy>,
+    priority: Priority,
+    memory: PerCard<u64>,
+    share: PerCard<u8>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct PerCard<T> {
+    all: Option<T>,
+    by_index: [Option<T>; MAX_CARDS],
+}
+
+/// What applies to one card.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Slice {
+    pub memory: u64,
+    pub terms: Terms,
+}
+
+/// Why there are no settings. The cause has been reported.
+#[derive(Clone, Copy)]
+pub enum Fault {
+    NoGrant,
+    Unreadable,
+}
+
+impl Settings {
+    /// `None` if nothing is limited.
+    pub fn load() -> Result<Option<Self>, Fault> {
+        let in_pod = sys::exists(Text::of(paths::LEDGER_DIR).as_c_str());
+        match read_grant() {
+            Some(Ok(grant)) => Ok((!grant.whole).then_some(Self::Granted(grant))),
+            Some(Err(cause)) => {
+                report!(Error, "cannot read the grant in {}: {cause}", paths::GRANT);
+                Err(Fault::Unreadable)
+            }
+            None if in_pod => {
+                report!(
+                    Error,
+                    "this container has no grant, so it gets no GPU: Aliquot did not schedule its pod"
+                );
+                Err(Fault::NoGrant)
+            }
+            None => {
+                Environment::read().map(|found| found.limits_anything().then_some(Self::Environment(found)))
+            }
+        }
+    }
+
+    /// The same settings, with any change to the grant.
+    pub fn reread(self) -> Self {
+        match self {
+            Self::Granted(old) => Self::Granted(read_grant().and_then(Result::ok).unwrap_or(old)),
+            Self::Environment(_) => self,
+        }
+    }
+
+    pub fn mode(&self) -> Mode {
+        match self {
+            Self::Granted(grant) => grant.mode,
+            Self::Environment(environment) => environment.mode,
+        }
+    }
+
+    /// `None` for a card that was not granted. `index` is asked for only if cards have unequal limits.
+    pub fn slice(&self, uuid: CardUuid, index: impl FnOnce() -> Option<usize>) -> Option<Slice> {
+        match self {
+            Self::Granted(grant) => grant.card(uuid).map(|card| Slice {
+                memory: card.memory_bytes(),
+                terms: Terms { share: card.share, policy: grant.policy, priority: grant.priority },
+            }),
+            Self::Environment(found) => {
+                let index =
+                    if found.memory.is_indexed() || found.share.is_indexed() { index() } else { None };
+                Some(Slice {
+                    memory: found.memory.of(index).filter(|&bytes| bytes != 0).unwrap_or(NO_LIMIT),
+                    terms: Terms {
+                        share: found.share.of(index).unwrap_or(0),
+                        policy: found.policy.unwrap_or_default(),
+                        priority: found.priority,
+                    },
+                })
+            }
+        }
+    }
+}
+
+fn read_grant() -> Option<Result<Grant, aliquot_limits::GrantError>> {
+    let mut buffer = [0; 4096];
+    let bytes = File::open(Text::of(paths::GRANT).as_c_str(), libc::O_RDONLY)?.read_at(&mut buffer, 0);
+    (!bytes.trim_ascii().is_empty()).then(|| str::from_utf8(bytes).unwrap_or_default().parse())
+}
+
+impl Environment {
+    fn read() -> Result<Self, Fault> {
+        Ok(Self {
+            mode: parsed(env::MODE, str::parse)?.unwrap_or_default(),
+            policy: parsed(env::POLICY, str::parse)?,
+            priority: parsed(env::PRIORITY, str::parse)?.unwrap_or_default(),
+            memory: PerCard::read(env::MEMORY_LIMIT, parse_size)?,
+            share: PerCard::read(env::SHARE_LIMIT, parse_share)?,
+        })
+    }
+
+    fn limits_anything(&self) -> bool {
+        self.memory.values().flatten().any(|bytes| bytes != 0)
+            || self.share.values().flatten().any(|share| (1..100).contains(&share))
+            || self.policy == Some(Policy::Burst)
+    }
+
+    /// The same for processes with the same limits, which share a ledger unless they name one.
+    pub fn fingerprint(&self) -> u64 {
+        let shares = self.share.values().map(|share| share.map(u64::from));
+        self.memory.values().chain(shares).fold(1, |sum, value| scatter(sum ^ value.unwrap_or(0)))
+    }
+}
+
+impl<T: Copy + Default> PerCard<T> {
+    fn read<E: core::fmt::Display>(name: &str, parse: fn(&str) -> Result<T, E>) -> Result<Self, Fault> {
+        let mut found = Self { all: parsed(name, parse)?, ..Self::default() };
+        for (index, value) in found.by_index.iter_mut().enumerate() {
+            *value = parsed(format_args!("{name}_{index}"), parse)?;
+        }
+        Ok(found)
+    }
+
+    fn is_indexed(&self) -> bool {
+        self.by_index.iter().any(Option::is_some)
+    }
+
+    fn of(&self, index: Option<usize>) -> Option<T> {
+        index.and_then(|index| *self.by_index.get(index)?).or(self.all)
+    }
+
+    fn values(&self) -> impl Iterator<Item = Option<T>> {
+        self.by_index.into_iter().chain([self.all])
+    }
+}
+
+fn parsed<T, E: core::fmt::Display>(
+    name: impl core::fmt::Display,
+    parse: impl Fn(&str) -> Result<T, E>,
+) -> Result<Option<T>, Fault> {
+    let Some(text) = sys::variable(&name) else { return Ok(None) };
+    parse(text.as_str()).map(Some).map_err(|cause| {
+        report!(Error, "cannot use {name}=\"{text}\": {cause}");
+        Fault::Unreadable
+    })
+}
