@@ -13,6 +13,7 @@ mod node;
 mod preempt;
 mod score;
 mod search;
+mod waste;
 
 pub use demand::{Allowance, Demand};
 pub use load::{CardSet, Host, Load};
@@ -21,6 +22,7 @@ pub use node::{BookedCard, Node};
 pub use preempt::{Harm, Preemption, Tenant, victims};
 pub use score::{Binpack, Cost, Scorer, Spread};
 pub use search::{Placement, fits, place};
+pub use waste::LeastWaste;
 
 #[cfg(test)]
 mod tests;

@@ -15,6 +15,9 @@ pub trait Scorer {
 
     /// Told of each pod once, when it arrives and before it is placed.
     fn observe(&mut self, _demand: &Demand) {}
+
+    /// Offered all the nodes before each pod is placed. A scorer reads them only as often as it needs to.
+    fn survey(&mut self, _nodes: &mut dyn Iterator<Item = &Node>) {}
 }
 
 /// The node with the least room left, and on it the card with the least.

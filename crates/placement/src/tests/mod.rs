@@ -2,6 +2,7 @@ mod choices;
 mod preemption;
 mod properties;
 mod reasons;
+mod waste;
 
 use aliquot_model::{Card, CardUuid, ContainerRequest, Memory, PodRequest};
 
