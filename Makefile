@@ -9,7 +9,7 @@ select = $(if $(filter release,$(PROFILE)),--release,--profile $(PROFILE))
 # The oldest that Aliquot supports, with a distribution's version string and kubelet root.
 oldest := KUBERNETES_VERSION=1.29.4 HELM_VERSION=3.19.0 VENDOR_SUFFIX=-eks-2d5f260 KUBELET_ROOT=/var/lib/k0s/kubelet
 
-.PHONY: bench-node bench-scheduler help demo up reload down dist dist-image manifests root
+.PHONY: bench-node bench-scheduler bench-webhook help demo up reload down dist dist-image manifests root
 .PHONY: test test-crates test-cluster test-oldest test-cargo-install lint chaos
 .NOTPARALLEL:
 
@@ -45,6 +45,9 @@ bench-node: root ## Measure the node agent's memory and CPU in the test cluster
 
 bench-scheduler: root ## Measure the extender on a real API server and kube-scheduler
 	@e2e/bench-scheduler/run $(ARGS)
+
+bench-webhook: ## Measure how long the webhook takes to answer
+	$(CARGO) bench -p aliquot-webhook --bench latency
 
 up: root dist ## Start the test cluster, with Aliquot installed
 	@e2e/cluster up

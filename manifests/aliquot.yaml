@@ -671,7 +671,7 @@ spec:
           args:
             - scheduler
             - --lease=aliquot-scheduler
-            - --policy=binpack
+            - --policy=least-waste
             - --preemption=true
             - --mode=enforce
             - --compute-policy=burst

@@ -65,8 +65,8 @@ monitoring:
 scheduler:
   # One leads; the others stand by.
   replicas: 2
-  # How nodes and cards are chosen for pods that do not say: binpack or spread.
-  policy: binpack
+  # How nodes and cards are chosen for pods that do not say: least-waste, binpack or spread.
+  policy: least-waste
   # Evict pods of a lower PriorityClass to free cards.
   preemption: true
   resources:

@@ -40,6 +40,8 @@ enum Command {
     Doctor(doctor::Options),
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
+    /// Replay a trace of pods through the scheduler's placement code
+    Simulate(aliquot_simulate::Options),
     /// Run a program within a slice of the GPU, without Kubernetes
     Run(run::Options),
     /// Delete the node agents' DaemonSet, and wait for them to clean up. `helm uninstall` does this
@@ -82,6 +84,7 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Top(options) => block_on(top::run(options))?,
         Command::Doctor(options) => return block_on(doctor::run(options)),
         Command::Completions { shell } => _ = output::print(completions::script(shell, Cli::command()))?,
+        Command::Simulate(options) => aliquot_simulate::run(&options, std::io::stdout())?,
         Command::Run(options) => return Ok(run::run(&options)),
         Command::Retire(options) => block_on(aliquot_node::retire::run(options))?,
     }

@@ -1,5 +1,5 @@
 use aliquot_model::{Mode, Policy, ResourceNames};
-use aliquot_placement::{Binpack, Scorer, Spread};
+use aliquot_placement::{Binpack, LeastWaste, Scorer, Spread};
 use aliquot_service::ServiceOptions;
 use clap::ArgAction;
 
@@ -35,8 +35,10 @@ pub struct Options {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum PlacementPolicy {
-    /// The fullest node and card that have room
+    /// The place that leaves the most room that later pods can use
     #[default]
+    LeastWaste,
+    /// The fullest node and card that have room
     Binpack,
     /// The emptiest node and card
     Spread,
@@ -45,6 +47,7 @@ pub enum PlacementPolicy {
 impl PlacementPolicy {
     pub fn scorer(self) -> Box<dyn Scorer + Send> {
         match self {
+            Self::LeastWaste => Box::new(LeastWaste::default()),
             Self::Binpack => Box::new(Binpack),
             Self::Spread => Box::new(Spread),
         }

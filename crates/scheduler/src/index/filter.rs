@@ -65,6 +65,7 @@ impl Index {
         }
         let held = self.books.booking(&uid).cloned();
         self.rebook(&uid, None);
+        self.scorer.survey(&mut self.books.nodes().map(|node| &node.state));
         let demand = Demand { request: &request, host: pod.host(), allowance: self.allowance(&uid) };
 
         let (mut fitting, mut best) = (Vec::new(), None::<(&str, &NodeEntry, Placement)>);

@@ -1,0 +1,50 @@
+//! The order in which a trace's pods arrive.
+
+use anyhow::ensure;
+
+use crate::trace::{Pod, Trace};
+
+const MAX_ARRIVALS: usize = 5_000_000;
+
+/// Shuffles the pods, then repeats or drops random ones until their demand is as near to `load` as it
+/// gets without passing it.
+pub fn draw(trace: &Trace, load: f64, seed: u64) -> anyhow::Result<Vec<&Pod>> {
+    let mut random = SplitMix64(seed);
+    let mut arrivals: Vec<_> = trace.pods.iter().collect();
+    for last in (1..arrivals.len()).rev() {
+        arrivals.swap(last, random.below(last + 1));
+    }
+    let target = (trace.capacity_milli() as f64 * load).round() as u64;
+    let mut demand: u64 = arrivals.iter().map(|pod| pod.gpu_milli).sum();
+    if demand >= target {
+        // After the shuffle, the last pod is a random one.
+        while let Some(dropped) = arrivals.pop_if(|_| demand > target) {
+            demand -= dropped.gpu_milli;
+        }
+        return Ok(arrivals);
+    }
+    loop {
+        let pod = &trace.pods[random.below(trace.pods.len())];
+        demand += pod.gpu_milli;
+        if demand > target {
+            return Ok(arrivals);
+        }
+        ensure!(
+            arrivals.len() < MAX_ARRIVALS,
+            "a load of {load} takes more than {MAX_ARRIVALS} pods; lower it"
+        );
+        arrivals.push(pod);
+    }
+}
+
+/// A generator of our own, so that a seed means the same order in every release.
+struct SplitMix64(u64);
+
+impl SplitMix64 {
+    fn below(&mut self, bound: usize) -> usize {
+        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
+        let mixed = (self.0 ^ self.0 >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+        ((u128::from(mixed ^ mixed >> 31) * bound as u128) >> 64) as usize
+    }
+}

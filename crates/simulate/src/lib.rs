@@ -1,0 +1,112 @@
+//! `aliquot simulate`: replays a trace of pods through the placement code that the extender uses.
+//!
+//! The protocol is that of Weng et al., "Beware of Fragmentation" (USENIX ATC 2023). The pods are
+//! shuffled and brought to a given load; they arrive one by one, and none leaves.
+
+mod arrivals;
+mod number;
+mod plot;
+mod policy;
+mod replay;
+mod report;
+mod table;
+mod trace;
+
+use std::fs::File;
+use std::io::{BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use indicatif::{ProgressBar, ProgressStyle};
+
+pub use policy::Policy;
+use report::Report;
+use trace::Trace;
+
+#[derive(Debug, clap::Args)]
+pub struct Options {
+    /// The cluster. Columns: sn, cpu_milli, memory_mib, gpu, model
+    #[arg(long, value_name = "CSV")]
+    pub nodes: PathBuf,
+    /// The pods. Columns: name, cpu_milli, memory_mib, num_gpu, gpu_milli, gpu_spec
+    #[arg(long, value_name = "CSV")]
+    pub pods: PathBuf,
+    /// The GPU demand to bring the pods to, as a multiple of the cluster's cards
+    #[arg(long, default_value_t = 1.3, value_parser = parse_load)]
+    pub load: f64,
+    /// Decides the pods' order, and which are repeated or dropped
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    pub seed: u64,
+    /// Replay this many seeds, counting up from --seed, and report the mean
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u64).range(1..=1000))]
+    pub runs: u64,
+    /// How nodes and cards are chosen
+    #[arg(long, value_enum, default_value_t)]
+    pub policy: Policy,
+    /// Print the result as JSON
+    #[arg(long)]
+    pub json: bool,
+    /// Write every placement of the first run to this file
+    #[arg(long, value_name = "CSV")]
+    pub placements: Option<PathBuf>,
+    /// Plot the first run's allocation against load in this file
+    #[arg(long, value_name = "SVG")]
+    pub plot: Option<PathBuf>,
+}
+
+/// Writes the result to `out`, and progress to the terminal if there is one.
+pub fn run(options: &Options, mut out: impl Write) -> anyhow::Result<()> {
+    let trace = Trace::read(&options.nodes, &options.pods)?;
+    for path in options.placements.iter().chain(&options.plot) {
+        let is_input = |input: &PathBuf| {
+            path.canonicalize().is_ok_and(|path| input.canonicalize().is_ok_and(|input| input == path))
+        };
+        anyhow::ensure!(
+            !is_input(&options.nodes) && !is_input(&options.pods),
+            "{} is an input; write elsewhere",
+            path.display()
+        );
+    }
+    let mut report = Report::new(options, &trace);
+    for run in 0..options.runs {
+        let seed = options.seed.wrapping_add(run);
+        let arrivals = arrivals::draw(&trace, options.load, seed)?;
+        let style = ProgressStyle::with_template("seed {msg} {wide_bar} {pos}/{len} pods, {eta} left")?;
+        let progress =
+            ProgressBar::new(arrivals.len() as u64).with_style(style).with_message(seed.to_string());
+        let steps =
+            replay::replay(&trace, progress.wrap_iter(arrivals.into_iter()), &mut *options.policy.scorer());
+        progress.finish_and_clear();
+        if run == 0 {
+            write_file(options.placements.as_deref(), |file| {
+                Ok(report::write_placements(file, &trace, &steps)?)
+            })?;
+            write_file(options.plot.as_deref(), |file| {
+                Ok(plot::write(file, &trace, &steps, options.policy)?)
+            })?;
+        }
+        report.add(seed, &trace, &steps);
+    }
+    match options.json {
+        true => writeln!(out, "{}", serde_json::to_string_pretty(&report)?),
+        false => writeln!(out, "{report}"),
+    }
+    .context("cannot print the result")
+}
+
+fn write_file(
+    path: Option<&Path>,
+    write: impl FnOnce(&mut BufWriter<File>) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    let Some(path) = path else { return Ok(()) };
+    let written = File::create(path).map(BufWriter::new).map_err(anyhow::Error::from).and_then(|mut file| {
+        write(&mut file)?;
+        Ok(file.flush()?)
+    });
+    written.with_context(|| format!("cannot write {}", path.display()))
+}
+
+fn parse_load(text: &str) -> Result<f64, &'static str> {
+    let load = text.parse().ok().filter(|&load| load > 0.0 && load <= 10.0);
+    load.ok_or("write a multiple of the cluster's cards, above 0 and up to 10, such as 1.3")
+}
