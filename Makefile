@@ -9,7 +9,7 @@ select = $(if $(filter release,$(PROFILE)),--release,--profile $(PROFILE))
 # The oldest that Aliquot supports, with a distribution's version string and kubelet root.
 oldest := KUBERNETES_VERSION=1.29.4 HELM_VERSION=3.19.0 VENDOR_SUFFIX=-eks-2d5f260 KUBELET_ROOT=/var/lib/k0s/kubelet
 
-.PHONY: bench-node bench-scheduler bench-webhook help demo up reload down dist dist-image manifests root
+.PHONY: bench-node bench-scheduler bench-webhook help demo up reload down dist dist-image dist-vmm manifests root
 .PHONY: test test-crates test-cluster test-oldest test-cargo-install lint chaos
 .NOTPARALLEL:
 
@@ -59,11 +59,19 @@ reload: root dist ## Build again, and load the result and the chart into the tes
 down: root ## End the test cluster and remove its files
 	@e2e/cluster down
 
-dist: dist-image ## Build the binary, the libraries and the simulated driver into dist/
+dist: dist-image dist-vmm ## Build the binary, the libraries and the simulated driver into dist/
 	$(CARGO) build $(select) -p aliquot-sim-cuda -p aliquot-sim-nvml -p aliquot-workload
 	install -D $(built)/libaliquot_sim_cuda.so dist/sim/libcuda.so.1
 	install -D $(built)/libaliquot_sim_nvml.so dist/sim/libnvidia-ml.so.1
 	install -D $(built)/aliquot-workload dist/sim/aliquot-workload
+
+# The conformance suite is a debug build, so that it checks for overflow and goes on after a failure.
+dist-vmm:
+	$(CARGO) build --profile preload -p aliquot-vmm-c
+	$(CARGO) build -p aliquot-vmm-conformance
+	install -D target/preload/libaliquot_vmm_c.so dist/libaliquot_vmm.so
+	install -D -m 644 crates/vmm-c/include/aliquot_vmm.h dist/include/aliquot_vmm.h
+	install -D target/debug/aliquot-vmm-conformance dist/aliquot-vmm-conformance
 
 # What the Dockerfile packages.
 dist-image:

@@ -10,7 +10,8 @@ use crate::extents::{Extents, Span};
 use crate::{Error, Physical, Reservation, Result, Runtime};
 
 /// Addresses are reserved as if for at least this much memory, since a slice of a card can grow.
-const LEAST_CAPACITY: usize = 256 << 30;
+const USUAL_CAPACITY: usize = 256 << 30;
+const LEAST_CAPACITY: usize = 1 << 30;
 /// Holes make large blocks need more addresses than memory.
 const LARGE_SPREAD: usize = 4;
 
@@ -103,8 +104,14 @@ pub struct Arena {
 impl Arena {
     pub fn new(runtime: &Runtime) -> Result<Self> {
         let page = runtime.page_size();
-        let capacity = runtime.backend().capacity().max(LEAST_CAPACITY).next_multiple_of(page);
-        let range = runtime.reserve((1 + LARGE_SPREAD) * capacity)?;
+        let mut capacity = runtime.backend().capacity().max(USUAL_CAPACITY).next_power_of_two();
+        let range = loop {
+            match runtime.reserve((1 + LARGE_SPREAD) * capacity) {
+                // Addresses are scarce under `ulimit -v` and Valgrind.
+                Err(_) if capacity > LEAST_CAPACITY => capacity /= 2,
+                outcome => break outcome?,
+            }
+        };
         let (start, border, end) = (range.start(), range.start() + capacity, range.start() + range.size());
         let gaps = [BTreeMap::from([(start, border)]), BTreeMap::from([(border, end)])];
         Ok(Self { range, page, gaps, peak_bytes: 0, moved_bytes: 0 })

@@ -14,7 +14,7 @@ use crate::extents::Span;
 use crate::{Error, Result, Stream};
 
 /// Small programs are not worth waiting for.
-const LEAST_SLACK_PAGES: usize = 4;
+const LEAST_SLACK: usize = 32 << 20;
 /// Long enough to tell an idle stream from a busy one.
 const PATIENCE_WITH_OTHERS: Duration = Duration::from_millis(1);
 /// Bounded, because the stream may be waiting for work that this thread has yet to queue.
@@ -64,7 +64,7 @@ impl State {
             return Ok(None);
         }
         let (plan, page) = (arena.plan(pool, bytes)?, arena.page_size());
-        let allowance = demand.saturating_add(slack.max(LEAST_SLACK_PAGES * page));
+        let allowance = demand.saturating_add(slack.max(LEAST_SLACK));
         let excess = (arena.mapped_bytes() + plan.missing_bytes()).saturating_sub(allowance);
         let excess = if looping { 0 } else { excess.next_multiple_of(page).min(plan.missing_bytes()) };
         Ok(Some((excess, arena.movable_bytes(pool, &plan))))

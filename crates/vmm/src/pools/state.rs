@@ -11,7 +11,7 @@ use crate::extents::{Span, WordMap};
 use crate::runtime::Fence;
 use crate::{Address, Allocator, CachingAllocator, Error, Result, Runtime, Stream};
 
-const DEFAULT_SLACK_PERCENT: u32 = 2;
+const DEFAULT_SLACK_PERCENT: u32 = 3;
 const UNKNOWN: Error = Error::Invalid("no live block has that address");
 
 pub enum Source {

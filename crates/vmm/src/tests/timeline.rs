@@ -10,7 +10,7 @@ use super::card::{Card, PAGE, STREAMS};
 use crate::extents::Span;
 use crate::{ALIGNMENT, Address, Allocator, CachingAllocator, Error, Pools, Result, Runtime, Stream, Window};
 
-const LIMIT: usize = 48 * PAGE;
+const LIMIT: usize = 96 * PAGE;
 
 #[derive(Clone, Debug)]
 enum Step {
@@ -27,7 +27,7 @@ enum Step {
 }
 
 fn step() -> impl Strategy<Value = Step> {
-    let size = prop_oneof![1 => Just(0), 4 => 1..PAGE / 2, 6 => 1..8 * PAGE, 3 => (1..6usize).prop_map(|n| n * PAGE)];
+    let size = prop_oneof![1 => Just(0), 4 => 1..PAGE / 2, 6 => 1..24 * PAGE, 3 => (1..6usize).prop_map(|n| n * PAGE)];
     prop_oneof![
         10 => (prop::collection::vec(size, 1..3), 0..STREAMS).prop_map(|(sizes, stream)| Step::Allocate(sizes, stream)),
         14 => any::<Index>().prop_map(Step::Free),
