@@ -118,8 +118,11 @@ impl<'a> Namespace<'a> {
     }
 
     fn describe(&self) {
-        let show =
-            |arguments: &[&str]| eprintln!("{}", self.try_kubectl(arguments).unwrap_or_else(|error| error));
+        let show = |arguments: &[&str]| {
+            let output = self.try_kubectl(arguments).unwrap_or_else(|error| error);
+            let lines: Vec<_> = output.lines().collect();
+            eprintln!("{}", lines[lines.len().saturating_sub(30)..].join("\n"));
+        };
         show(&["get", "pods", "-o", "wide"]);
         show(&["get", "events", "--field-selector", "type=Warning"]);
         for pod in self.try_kubectl(&["get", "pods", "-o", "name"]).unwrap_or_default().lines().take(5) {

@@ -19,7 +19,7 @@ pub struct Audit {
     first_grants: BTreeMap<String, String>,
     judged: BTreeSet<String>,
     excused: usize,
-    /// Pods that kubelet would not admit, because it had no device plugin at that moment.
+    /// See [`kubelet_dropped`].
     turned_away: usize,
     pub completed: usize,
     pub fullest_mib: u64,
@@ -97,7 +97,7 @@ impl Audit {
         }
         if status["phase"] == "Succeeded" {
             self.completed += 1;
-        } else if matches!(text(&status["reason"]), "UnexpectedAdmissionError" | "OutOfnvidia.com/gpu") {
+        } else if kubelet_dropped(status) {
             self.turned_away += 1;
         } else {
             return Err(format!("failed: {} {}", status["message"], status["containerStatuses"][0]["state"]));
@@ -173,6 +173,14 @@ fn annotation<'a>(pod: &'a Value, key: &str) -> &'a str {
 
 fn has_ended(pod: &Value) -> bool {
     matches!(text(&pod["status"]["phase"]), "Succeeded" | "Failed")
+}
+
+/// Kubelet fails a pod that arrives while it has no device plugin, or that it was starting when it died.
+/// A start that fails over one of Aliquot's mounts is not of that kind.
+fn kubelet_dropped(status: &Value) -> bool {
+    let ending = &status["containerStatuses"][0]["state"]["terminated"];
+    matches!(text(&status["reason"]), "UnexpectedAdmissionError" | "OutOfnvidia.com/gpu")
+        || (ending["reason"] == "StartError" && !text(&ending["message"]).contains("aliquot"))
 }
 
 /// The card, MiB and share of a pod's grant. Read here, so that the product does not check itself.
