@@ -12,6 +12,8 @@ use crate::replica::{Replica, Setup};
 use crate::workload::{self, CARDS, Shape};
 
 const PATIENCE: Duration = Duration::from_secs(60);
+/// With no bind for this long, the pods that are left fit nowhere.
+const LULL: Duration = Duration::from_secs(8);
 /// For the last events to be posted.
 const SETTLE: Duration = Duration::from_secs(1);
 
@@ -31,11 +33,13 @@ pub async fn throughput(
     ] {
         let prefix = queue(cluster, options.nodes, &shapes, with_preference).await?;
         let (times, _replica) =
-            tokio::try_join!(cluster.binds(shapes.len(), PATIENCE, drop), start(options, setup))?;
-        ensure!(times.len() == shapes.len(), "only {} pods were bound {title}", times.len());
+            tokio::try_join!(cluster.binds(shapes.len(), LULL, drop), start(options, setup))?;
+        // A scheduler that spreads small pods can leave the largest no node.
+        ensure!(times.len() > shapes.len() / 2, "only {} pods were bound {title}", times.len());
         tokio::time::sleep(SETTLE).await;
         let rate = (times.len() - 1) as f64 / (times[times.len() - 1] - times[0]).as_secs_f64();
-        println!("  {title}: {rate:.0} pods a second, {} retried", cluster.put_off(&prefix).await?);
+        let (bound, put_off) = (times.len(), cluster.put_off(&prefix).await?);
+        println!("  {title}: {rate:.0} pods a second; {bound} bound, {put_off} put off at least once");
         if setup != Setup::WithExtender {
             baselines.push(rate);
             continue;
@@ -46,7 +50,7 @@ pub async fn throughput(
             100.0 * rate / baselines[1]
         );
         let live = Packing::live(cluster, &shapes, options.nodes).await?;
-        ensure!(live.placed() == shapes.len(), "some pods were bound with no grant");
+        ensure!(live.placed() == shapes.len(), "only {} pods have a grant", live.placed());
         if with_preference {
             println!("  {live}; no card is overbooked");
         } else {
@@ -64,10 +68,7 @@ pub async fn packing(cluster: &mut Cluster, options: &Options) -> anyhow::Result
     let shapes: Vec<_> = workload::shapes(options.seed).map_while(afford).collect();
     println!("Demand for 130% of {nodes} nodes, from {} pods", shapes.len());
     queue(cluster, nodes, &shapes, false).await?;
-    tokio::try_join!(
-        cluster.binds(shapes.len(), Duration::from_secs(10), drop),
-        start(options, Setup::WithExtender)
-    )?;
+    tokio::try_join!(cluster.binds(shapes.len(), LULL, drop), start(options, Setup::WithExtender))?;
     Packing::live(cluster, &shapes, nodes).await?.compare(&Packing::replayed(&shapes, nodes));
     Ok(())
 }

@@ -12,7 +12,6 @@ use crate::replica::{Replica, Setup};
 use crate::workload::{self, CARDS, Shape};
 
 const PODS_PER_NODE: usize = 20;
-const CALLS: usize = 1000;
 
 pub async fn measure(cluster: &mut Cluster, options: &Options) -> anyhow::Result<()> {
     let nodes = options.index_nodes;
@@ -37,7 +36,7 @@ async fn measure_calls(cluster: &Cluster, options: &Options, prefix: &str) -> an
         anyhow::Ok((serde_json::from_str::<Value>(&answer)?, took))
     };
     // With a preference both verbs weigh every node, which is the most work that a pod can cause.
-    for (at, shape) in workload::shapes(options.seed).filter(|shape| shape.cards <= 2).take(CALLS).enumerate()
+    for (at, shape) in workload::shapes(options.seed).filter(|shape| shape.cards <= 2).take(options.index_nodes.div_ceil(5)).enumerate()
     {
         let mut pod = shape.pod(&format!("{prefix}new-{at}"));
         workload::prefer_a_zone(&mut pod);
