@@ -9,7 +9,7 @@ use crate::Options;
 use crate::audit::Packing;
 use crate::cluster::{Cluster, PODS};
 use crate::replica::{Replica, Setup};
-use crate::workload::{self, CARDS, Shape};
+use crate::workload::{self, CARDS, Shape, Wish};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 /// With no bind for this long, the pods that are left fit nowhere.
@@ -17,13 +17,13 @@ const LULL: Duration = Duration::from_secs(8);
 /// For the last events to be posted.
 const SETTLE: Duration = Duration::from_secs(1);
 
-pub async fn throughput(
-    cluster: &mut Cluster,
-    options: &Options,
-    with_preference: bool,
-) -> anyhow::Result<()> {
+pub async fn throughput(cluster: &mut Cluster, options: &Options, wish: Wish) -> anyhow::Result<()> {
     let shapes: Vec<_> = workload::shapes(options.seed).take(options.pods).collect();
-    let kind = if with_preference { " that prefer a zone" } else { "" };
+    let kind = match wish {
+        Wish::None => "",
+        Wish::Zone => " that prefer a zone",
+        Wish::SpreadOverNodes => " that prefer nodes with few of their app",
+    };
     println!("A burst of {} pods{kind}, on {} nodes of {CARDS} cards", options.pods, options.nodes);
     let mut baselines = Vec::new();
     for (setup, title) in [
@@ -31,7 +31,7 @@ pub async fn throughput(
         (Setup::Stock, "with no extender and stock settings"),
         (Setup::WithExtender, "with the extender"),
     ] {
-        let prefix = queue(cluster, options.nodes, &shapes, with_preference).await?;
+        let prefix = queue(cluster, options.nodes, &shapes, wish).await?;
         let (times, _replica) =
             tokio::try_join!(cluster.binds(shapes.len(), LULL, drop), start(options, setup))?;
         // A scheduler that spreads small pods can leave the largest no node.
@@ -51,7 +51,7 @@ pub async fn throughput(
         );
         let live = Packing::live(cluster, &shapes, options.nodes).await?;
         ensure!(live.placed() == shapes.len(), "only {} pods have a grant", live.placed());
-        if with_preference {
+        if wish != Wish::None {
             println!("  {live}; no card is overbooked");
         } else {
             live.compare(&Packing::replayed(&shapes, options.nodes));
@@ -67,7 +67,7 @@ pub async fn packing(cluster: &mut Cluster, options: &Options) -> anyhow::Result
         |shape: Shape| demand_left.checked_sub(shape.demand()).map(|left| demand_left = left).map(|()| shape);
     let shapes: Vec<_> = workload::shapes(options.seed).map_while(afford).collect();
     println!("Demand for 130% of {nodes} nodes, from {} pods", shapes.len());
-    queue(cluster, nodes, &shapes, false).await?;
+    queue(cluster, nodes, &shapes, Wish::None).await?;
     tokio::try_join!(cluster.binds(shapes.len(), LULL, drop), start(options, Setup::WithExtender))?;
     Packing::live(cluster, &shapes, nodes).await?.compare(&Packing::replayed(&shapes, nodes));
     Ok(())
@@ -76,7 +76,7 @@ pub async fn packing(cluster: &mut Cluster, options: &Options) -> anyhow::Result
 pub async fn failover(cluster: &mut Cluster, options: &Options) -> anyhow::Result<()> {
     let shapes: Vec<_> = workload::shapes(options.seed).take(options.pods).collect();
     println!("The leader gets SIGKILL half-way through a burst of {} pods", shapes.len());
-    queue(cluster, options.nodes, &shapes, false).await?;
+    queue(cluster, options.nodes, &shapes, Wish::None).await?;
     let (mut leader, mut standby, mut killed) =
         (Some(Replica::start(options, 0, Setup::WithExtender)?), None, None);
     let at_each_bind = |bound| {
@@ -99,20 +99,9 @@ pub async fn failover(cluster: &mut Cluster, options: &Options) -> anyhow::Resul
     Ok(())
 }
 
-async fn queue(
-    cluster: &mut Cluster,
-    nodes: usize,
-    shapes: &[Shape],
-    with_preference: bool,
-) -> anyhow::Result<String> {
+async fn queue(cluster: &mut Cluster, nodes: usize, shapes: &[Shape], wish: Wish) -> anyhow::Result<String> {
     let prefix = cluster.reset(nodes).await?;
-    let pod = |(at, shape): (usize, &Shape)| {
-        let mut pod = shape.pod(&format!("{prefix}{at:06}"));
-        if with_preference {
-            workload::prefer_a_zone(&mut pod);
-        }
-        pod
-    };
+    let pod = |(at, shape): (usize, &Shape)| wish.add_to(shape.pod(&prefix, at));
     cluster.create_all(PODS, shapes.iter().enumerate().map(pod)).await?;
     cluster.clear_lease().await?;
     Ok(prefix)

@@ -13,6 +13,7 @@ use std::path::PathBuf;
 use clap::Parser;
 
 use cluster::Cluster;
+use workload::Wish;
 
 #[derive(Parser)]
 struct Options {
@@ -34,7 +35,7 @@ struct Options {
     /// Draws the pods' shapes
     #[arg(long, default_value_t = 1)]
     seed: u64,
-    #[arg(value_enum, default_values = ["burst", "preferences", "packing", "failover", "index"])]
+    #[arg(value_enum, default_values = ["burst", "zone", "spread", "packing", "failover", "index"])]
     parts: Vec<Part>,
 }
 
@@ -42,8 +43,10 @@ struct Options {
 enum Part {
     /// Pods bound a second, with and without the extender
     Burst,
-    /// The same for pods with a preferred node affinity
-    Preferences,
+    /// The same for pods that prefer a zone
+    Zone,
+    /// The same for pods that prefer to be spread over nodes
+    Spread,
     /// More demand than there are cards, live and replayed
     Packing,
     /// The leader is killed in the middle of a burst
@@ -58,8 +61,9 @@ async fn main() -> anyhow::Result<()> {
     let mut cluster = Cluster::connect().await?;
     for part in &options.parts {
         match part {
-            Part::Burst => burst::throughput(&mut cluster, &options, false).await?,
-            Part::Preferences => burst::throughput(&mut cluster, &options, true).await?,
+            Part::Burst => burst::throughput(&mut cluster, &options, Wish::None).await?,
+            Part::Zone => burst::throughput(&mut cluster, &options, Wish::Zone).await?,
+            Part::Spread => burst::throughput(&mut cluster, &options, Wish::SpreadOverNodes).await?,
             Part::Packing => burst::packing(&mut cluster, &options).await?,
             Part::Failover => burst::failover(&mut cluster, &options).await?,
             Part::Index => scale::measure(&mut cluster, &options).await?,

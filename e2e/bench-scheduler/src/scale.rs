@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::Options;
 use crate::cluster::{Cluster, PODS, post};
 use crate::replica::{Replica, Setup};
-use crate::workload::{self, CARDS, Shape};
+use crate::workload::{self, CARDS, Shape, Wish};
 
 const PODS_PER_NODE: usize = 20;
 
@@ -35,11 +35,13 @@ async fn measure_calls(cluster: &Cluster, options: &Options, prefix: &str) -> an
         let took = began.elapsed();
         anyhow::Ok((serde_json::from_str::<Value>(&answer)?, took))
     };
-    // With a preference both verbs weigh every node, which is the most work that a pod can cause.
-    for (at, shape) in workload::shapes(options.seed).filter(|shape| shape.cards <= 2).take(options.index_nodes.div_ceil(5)).enumerate()
+    // With this wish both verbs weigh every node, which is the most work that a pod can cause.
+    for (at, shape) in workload::shapes(options.seed)
+        .filter(|shape| shape.cards <= 2)
+        .take(options.index_nodes.div_ceil(5))
+        .enumerate()
     {
-        let mut pod = shape.pod(&format!("{prefix}new-{at}"));
-        workload::prefer_a_zone(&mut pod);
+        let pod = Wish::SpreadOverNodes.add_to(shape.pod(&format!("{prefix}new-"), at));
         let pod: Value = serde_json::from_str(&cluster.create(PODS, &pod).await?)?;
         let (filtered, filtering) = timed("/filter", json!({"Pod": pod, "NodeNames": names})).await?;
         let (scores, scoring) =
@@ -80,7 +82,7 @@ fn resident(prefix: &str, node: usize, at: usize) -> Value {
         share: shape.percent,
     };
     grant.push(card).expect("a new grant takes a card");
-    let mut pod = shape.pod(&format!("{prefix}{node}-{at}"));
+    let mut pod = shape.pod(prefix, node * PODS_PER_NODE + at);
     pod["spec"]["nodeName"] = workload::node_name(node).into();
     for (key, value) in grants::annotations("main", &grant) {
         pod["metadata"]["annotations"][key] = value.into();

@@ -64,7 +64,8 @@ impl Shape {
     }
 
     /// The amounts are annotations, so a kube-scheduler with no extender can bind the same pod.
-    pub fn pod(self, name: &str) -> Value {
+    /// Ten pods in a row are replicas of one app.
+    pub fn pod(self, prefix: &str, number: usize) -> Value {
         let resources = json!({
             "cpu": format!("{}m", self.host.cpu_milli),
             "memory": format!("{}Mi", self.host.memory_mib),
@@ -72,8 +73,8 @@ impl Shape {
         });
         json!({
             "metadata": {
-                "name": name,
-                "labels": {"app.kubernetes.io/name": "inference", "app.kubernetes.io/instance": name},
+                "name": format!("{prefix}{number:06}"),
+                "labels": {"app.kubernetes.io/name": "inference", "app.kubernetes.io/instance": format!("app-{}", number / 10)},
                 "annotations": {"nvidia.com/gpumem": self.memory_mib().to_string(), "nvidia.com/gpucores": self.percent.to_string()},
             },
             "spec": {
@@ -87,10 +88,37 @@ impl Shape {
     }
 }
 
-pub fn prefer_a_zone(pod: &mut Value) {
-    let term = json!({"key": "topology.kubernetes.io/zone", "operator": "In", "values": ["zone0"]});
-    let preferred = json!([{"weight": 10, "preference": {"matchExpressions": [term]}}]);
-    pod["spec"]["affinity"]["nodeAffinity"]["preferredDuringSchedulingIgnoredDuringExecution"] = preferred;
+/// What a pod says that it prefers.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Wish {
+    None,
+    Zone,
+    /// Tells every node from every other, so the extender can rule none out.
+    SpreadOverNodes,
+}
+
+impl Wish {
+    pub fn add_to(self, mut pod: Value) -> Value {
+        match self {
+            Self::None => {}
+            Self::Zone => {
+                let term =
+                    json!({"key": "topology.kubernetes.io/zone", "operator": "In", "values": ["zone0"]});
+                let preferred = json!([{"weight": 10, "preference": {"matchExpressions": [term]}}]);
+                pod["spec"]["affinity"]["nodeAffinity"]["preferredDuringSchedulingIgnoredDuringExecution"] =
+                    preferred;
+            }
+            Self::SpreadOverNodes => {
+                pod["spec"]["topologySpreadConstraints"] = json!([{
+                    "maxSkew": 1,
+                    "topologyKey": "kubernetes.io/hostname",
+                    "whenUnsatisfiable": "ScheduleAnyway",
+                    "labelSelector": {"matchLabels": {"app.kubernetes.io/instance": pod["metadata"]["labels"]["app.kubernetes.io/instance"]}},
+                }]);
+            }
+        }
+        pod
+    }
 }
 
 /// Padded, so that names sort as the numbers do.

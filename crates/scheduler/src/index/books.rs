@@ -11,6 +11,7 @@ use tracing::warn;
 
 use super::pod::Entry;
 use super::quotas::Usage;
+use super::traits::Traits;
 use super::{NodeName, Uid};
 use crate::objects::Node;
 
@@ -30,7 +31,7 @@ pub(super) struct NodeEntry {
     pub state: placement::Node,
     /// The pods with a booking here, and their priorities.
     pub pods: HashMap<Uid, i32>,
-    pub discouraged: bool,
+    pub traits: Traits,
     pub shrinking: Report,
     /// Why it has no cards, if its inventory cannot be read.
     pub problem: Option<String>,
@@ -79,7 +80,15 @@ impl Booking {
 impl NodeEntry {
     fn new(name: NodeName) -> Self {
         let (state, shrinking) = (placement::Node::new([], Host::default()), Report::default());
-        Self { name, state, pods: HashMap::new(), discouraged: false, shrinking, problem: None, list: None }
+        Self {
+            name,
+            state,
+            pods: HashMap::new(),
+            traits: Traits::default(),
+            shrinking,
+            problem: None,
+            list: None,
+        }
     }
 }
 
@@ -193,7 +202,7 @@ impl Books {
         }
         entry.list = Some(self.node_list);
         entry.problem = problem;
-        entry.discouraged = node.is_discouraged();
+        entry.traits = Traits::of(node);
         entry.shrinking =
             node.annotations().get(shrinking::REPORT).and_then(|text| text.parse().ok()).unwrap_or_default();
 

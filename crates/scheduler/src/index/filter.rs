@@ -1,8 +1,10 @@
 //! The filter and prioritize verbs.
 //!
-//! kube-scheduler filters the next pod before the last one's bind arrives. Where nothing but packing
-//! bears on the choice, it is offered the best node alone and the room is booked at once. Otherwise it
-//! is offered every node that fits, and the caller holds the next filter while [`Index::is_undecided`].
+//! kube-scheduler is offered the best node of each kind that the pod's preferences can tell apart.
+//!
+//! It filters the next pod before the last one's bind arrives. For most pods there is one kind, so the
+//! choice is made and the room is booked at once. For the rest, the caller holds the next filter while
+//! [`Index::is_undecided`].
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -68,22 +70,25 @@ impl Index {
         self.scorer.survey(&mut self.books.nodes().map(|node| &node.state));
         let demand = Demand { request: &request, host: pod.host(), allowance: self.allowance(&uid) };
 
-        let (mut fitting, mut best) = (Vec::new(), None::<(&str, &NodeEntry, Placement)>);
+        let concerns = pod.preference_keys().chain(self.influences.keys_for(pod)).collect();
+        let (mut best_of_kind, mut best) = (HashMap::new(), None::<(&str, &NodeEntry, Placement)>);
         for (name, node) in nodes.iter().filter_map(|&name| Some((name, self.books.node(name)?))) {
             let Some(found) = place(&node.state, &demand, &mut *self.scorer) else { continue };
-            fitting.push(name);
             // The name breaks ties, since kube-scheduler lists the nodes in no fixed order.
-            if best.as_ref().is_none_or(|(leader, _, lead)| (found.cost, name) < (lead.cost, *leader)) {
+            let rank = (found.cost, name);
+            let of_kind = best_of_kind.entry(node.traits.kind(&concerns)).or_insert(rank);
+            *of_kind = rank.min(*of_kind);
+            if best.as_ref().is_none_or(|(leader, _, lead)| rank < (lead.cost, *leader)) {
                 best = Some((name, node, found));
             }
         }
         let Some((name, node, placement)) = best else {
             return Verdict::Refused(self.refuse(pod, &demand, nodes, held, now));
         };
-        if fitting.len() > 1 && (pod.has_preferences() || node.discouraged || self.influences.bear_on(pod)) {
+        if best_of_kind.len() > 1 {
             self.set_step(&uid, Step::Queued);
             self.undecided = Some(uid);
-            return Verdict::Fits(fitting);
+            return Verdict::Fits(best_of_kind.into_values().map(|(_, name)| name).collect());
         }
         let grants = placement.grants(&node.state, &demand, self.settings.mode, self.settings.compute_policy);
         self.rebook(&uid, Some(Booking::of(node, &demand, &placement)));

@@ -19,6 +19,7 @@ struct Term {
     /// `None` where namespaces are chosen by label, which is taken to mean all.
     namespaces: Option<Vec<String>>,
     selector: Selector,
+    topology_key: String,
     pods: usize,
 }
 
@@ -33,9 +34,10 @@ impl Influences {
             [] => vec![own_namespace.to_owned()],
             listed => listed.to_vec(),
         });
-        let slot = self.0.entry(format!("{namespaces:?} {selector:?}").into());
+        let topology_key = term.topology_key.clone();
+        let slot = self.0.entry(format!("{namespaces:?} {selector:?} {topology_key}").into());
         let key = slot.key().clone();
-        slot.or_insert(Term { namespaces, selector, pods: 0 }).pods += 1;
+        slot.or_insert(Term { namespaces, selector, topology_key, pods: 0 }).pods += 1;
         Some(key)
     }
 
@@ -48,10 +50,12 @@ impl Influences {
         }
     }
 
-    pub fn bear_on(&self, pod: &Pod) -> bool {
-        self.0.values().any(|term| {
+    /// The node labels by which they bear on this pod.
+    pub fn keys_for(&self, pod: &Pod) -> impl Iterator<Item = &str> {
+        let matching = self.0.values().filter(|term| {
             term.namespaces.as_ref().is_none_or(|listed| listed.iter().any(|name| name == pod.namespace()))
                 && term.selector.matches(pod.labels())
-        })
+        });
+        matching.map(|term| term.topology_key.as_str())
     }
 }

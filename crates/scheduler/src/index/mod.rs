@@ -17,6 +17,7 @@ mod preempt;
 mod quotas;
 mod resize;
 mod survey;
+mod traits;
 mod upkeep;
 
 #[cfg(test)]

@@ -22,9 +22,4 @@ impl Node {
     pub fn host(&self) -> Host {
         host_of(&self.status.allocatable)
     }
-
-    /// Whether kube-scheduler scores it down for some pods.
-    pub fn is_discouraged(&self) -> bool {
-        self.spec.taints.iter().any(|taint| taint.effect == "PreferNoSchedule")
-    }
 }

@@ -68,7 +68,7 @@ struct Affinities {
 #[serde(default)]
 struct NodeAffinity {
     #[serde(rename = "preferredDuringSchedulingIgnoredDuringExecution")]
-    preferred: Vec<IgnoredAny>,
+    preferred: Vec<api::PreferredSchedulingTerm>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -93,11 +93,13 @@ pub struct AffinityTerm {
     pub label_selector: Option<LabelSelector>,
     pub namespace_selector: Option<LabelSelector>,
     pub namespaces: Vec<String>,
+    pub topology_key: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct SpreadConstraint {
+    topology_key: String,
     when_unsatisfiable: String,
 }
 
@@ -143,15 +145,22 @@ impl Pod {
         self.spec.preemption_policy != "Never"
     }
 
-    /// Whether it states a wish about nodes that kube-scheduler weighs when it scores them.
-    pub fn has_preferences(&self) -> bool {
+    /// The node labels and fields that kube-scheduler looks at when it weighs this pod's wishes.
+    pub fn preference_keys(&self) -> impl Iterator<Item = &str> {
         let Affinities { node_affinity, pod_affinity, pod_anti_affinity } = &self.spec.affinity;
-        node_affinity.preferred.len() + pod_affinity.preferred.len() + pod_anti_affinity.preferred.len() > 0
-            || self
-                .spec
-                .topology_spread_constraints
-                .iter()
-                .any(|rule| rule.when_unsatisfiable == "ScheduleAnyway")
+        let terms = node_affinity.preferred.iter().map(|weighted| &weighted.preference);
+        let of_nodes =
+            terms.flat_map(|term| term.match_expressions.iter().chain(&term.match_fields).flatten());
+        let of_pods = pod_affinity.preferred.iter().chain(&pod_anti_affinity.preferred);
+        let spread = self
+            .spec
+            .topology_spread_constraints
+            .iter()
+            .filter(|rule| rule.when_unsatisfiable == "ScheduleAnyway");
+        of_nodes
+            .map(|rule| rule.key.as_str())
+            .chain(of_pods.map(|weighted| weighted.pod_affinity_term.topology_key.as_str()))
+            .chain(spread.map(|rule| rule.topology_key.as_str()))
     }
 
     /// The terms by which kube-scheduler scores this pod's node up or down for later pods.

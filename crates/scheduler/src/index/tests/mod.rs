@@ -37,7 +37,8 @@ fn uuid(node: &str) -> CardUuid {
 
 fn node(name: &str) -> Value {
     let card = Card { uuid: uuid(name), memory_mib: CARD_MIB, slots: 10, healthy: true, ..Card::default() };
-    json!({"metadata": {"name": name, "annotations": {keys::INVENTORY: Inventory { cards: vec![card] }.to_string()}}})
+    let annotations = json!({keys::INVENTORY: Inventory { cards: vec![card] }.to_string()});
+    json!({"metadata": {"name": name, "labels": {"host": name, "zone": "a"}, "annotations": annotations}})
 }
 
 /// Its UID is its name.
@@ -72,7 +73,10 @@ impl World {
     #[track_caller]
     fn offered(&mut self, pod: &Value) -> Vec<&'static str> {
         match self.filter(pod) {
-            Verdict::Fits(nodes) => nodes,
+            Verdict::Fits(mut nodes) => {
+                nodes.sort_unstable();
+                nodes
+            }
             Verdict::Refused(refusal) => panic!("refused: {refusal:?}"),
         }
     }

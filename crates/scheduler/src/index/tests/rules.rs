@@ -2,13 +2,28 @@
 
 use super::*;
 
-fn spreading(pod: Value) -> Value {
-    with(pod, &["spec", "topologySpreadConstraints"], json!([{"whenUnsatisfiable": "ScheduleAnyway"}]))
+fn spreading(key: &str, pod: Value) -> Value {
+    let rule = json!({"topologyKey": key, "whenUnsatisfiable": "ScheduleAnyway"});
+    with(pod, &["spec", "topologySpreadConstraints"], json!([rule]))
+}
+
+#[test]
+fn the_best_node_stands_for_those_that_a_preference_cannot_tell_from_it() {
+    let mut world = World::new();
+    world.run_on("node2", pod("first", 1000));
+    assert_eq!(world.offered(&spreading("zone", pod("a", 1000))), ["node2"]);
+    world.index.on_node(Event::Apply(typed(&with(node("node1"), &["metadata", "labels", "zone"], "b"))));
+    assert_eq!(world.offered(&spreading("zone", pod("a", 1000))), NODES);
+
+    let by_name =
+        json!([{"weight": 1, "preference": {"matchFields": [{"key": "metadata.name", "operator": "In"}]}}]);
+    let path = ["spec", "affinity", "nodeAffinity", "preferredDuringSchedulingIgnoredDuringExecution"];
+    assert_eq!(world.offered(&with(pod("b", 1000), &path, by_name)), NODES);
 }
 
 #[test]
 fn a_pod_with_preferences_is_offered_every_node_and_holds_up_the_next() {
-    let (mut world, choosy) = (World::new(), spreading(pod("choosy", 1000)));
+    let (mut world, choosy) = (World::new(), spreading("host", pod("choosy", 1000)));
     world.run_on("node2", pod("first", 1000));
     assert_eq!(world.offered(&choosy), NODES);
     assert_eq!(world.index.prioritize(&typed(&choosy), &NODES), [("node2", 10), ("node1", 9)]);
@@ -21,7 +36,8 @@ fn a_pod_with_preferences_is_offered_every_node_and_holds_up_the_next() {
 #[test]
 fn another_pods_affinity_and_a_soft_taint_leave_the_choice_to_kube_scheduler() {
     let mut world = World::new();
-    let term = json!([{"podAffinityTerm": {"labelSelector": {"matchLabels": {"app": "noisy"}}}}]);
+    let selector = json!({"matchLabels": {"app": "noisy"}});
+    let term = json!([{"podAffinityTerm": {"topologyKey": "host", "labelSelector": selector}}]);
     let path = ["spec", "affinity", "podAntiAffinity", "preferredDuringSchedulingIgnoredDuringExecution"];
     let shy = world.run_on("node1", with(pod("shy", 1000), &path, term));
     let noisy = with(pod("noisy", 1000), &["metadata", "labels", "app"], "noisy");

@@ -1,0 +1,54 @@
+//! What kube-scheduler can prefer one node to another for: its labels, name and soft taints. Nodes
+//! that agree on all that a pod's preferences look at get the same score, so one can stand for all.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use crate::objects::Node;
+
+/// Hashes, since a GPU node can have a hundred labels and only their equality matters.
+#[derive(Default)]
+pub(super) struct Traits {
+    /// Keys and values, sorted.
+    labels: Box<[(u64, u64)]>,
+    soft_taints: u64,
+}
+
+/// The label keys that one pod's preferences look at.
+pub(super) struct Concerns(Vec<u64>);
+
+impl Traits {
+    pub fn of(node: &Node) -> Self {
+        let labels = node.labels().iter().map(|(key, value)| (key.as_str(), value.as_str()));
+        // Node affinity names this field as it would a label.
+        let mut labels: Box<[_]> = labels
+            .chain([("metadata.name", node.name())])
+            .map(|(key, value)| (hash(key), hash(value)))
+            .collect();
+        labels.sort_unstable();
+        let soft_taints = node.spec.taints.iter().filter(|taint| taint.effect == "PreferNoSchedule");
+        Self { labels, soft_taints: soft_taints.fold(0, |all, taint| all ^ hash((&taint.key, &taint.value))) }
+    }
+
+    /// Equal for nodes that these concerns cannot tell apart.
+    pub fn kind(&self, concerns: &Concerns) -> u64 {
+        concerns.0.iter().fold(self.soft_taints, |kind, key| {
+            let found = self.labels.binary_search_by_key(key, |&(key, _)| key);
+            kind.wrapping_mul(31).wrapping_add(found.map_or(0, |at| self.labels[at].1))
+        })
+    }
+}
+
+impl<'a> FromIterator<&'a str> for Concerns {
+    fn from_iter<I: IntoIterator<Item = &'a str>>(keys: I) -> Self {
+        let mut keys: Vec<_> = keys.into_iter().map(hash).collect();
+        keys.sort_unstable();
+        keys.dedup();
+        Self(keys)
+    }
+}
+
+fn hash(value: impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    hasher.finish()
+}
