@@ -84,7 +84,8 @@ impl Row<'_> {
     /// Not empty, nor a comment, nor the header again, as where two files were joined.
     fn is_data(&self) -> bool {
         let mut cells = self.record.iter().filter(|cell| !cell.is_empty());
-        let is_comment = self.record.get(0).is_some_and(|cell| cell.starts_with("# "));
+        let is_comment =
+            self.record.get(0).is_some_and(|cell| cell.starts_with("# ") || cell.starts_with("```"));
         cells.next().is_some()
             && !is_comment
             && !self.record.iter().map(column_name).eq(self.header.columns.iter().cloned())

@@ -12,6 +12,8 @@ use crate::{Cost, Demand, Host, Load, Node, Scorer};
 use mix::Mix;
 use outlook::Outlook;
 
+/// The extra worth of a node on which every card is idle: a pod may want them all, or it may be scaled away.
+const IDLE_NODE_PREMIUM: f32 = 0.01;
 /// Between equal costs the fuller card wins, and then the fuller node.
 const FULLER_CARD: f32 = 0.003;
 const FULLER_NODE: f32 = 0.0005;
@@ -76,7 +78,7 @@ impl Scorer for LeastWaste {
             room = room.plus(self.outlook.room(kind, card, card.booked), -1.0).plus(after, 1.0);
             left_on_cards += after.free_mib;
         }
-        let lost = before.worth - self.worth(before.kind, room, node.host_free() - demand.host);
+        let lost = before.worth - self.worth(node, before.kind, room, node.host_free() - demand.host);
         (16.0 * (lost + FULLER_CARD * left_on_cards + FULLER_NODE * room.free_mib)) as Cost
     }
 }
@@ -93,13 +95,15 @@ impl LeastWaste {
             let this_kind = *kind.insert(self.outlook.kind_of(&card.card, guess));
             room = room.plus(self.outlook.room(this_kind, card, card.booked), 1.0);
         }
-        let worth = self.worth(kind?, room, node.host_free());
+        let worth = self.worth(node, kind?, room, node.host_free());
         self.last = Some(Appraisal { stamp: node.stamp(), kind: kind?, room, worth });
         self.last
     }
 
-    fn worth(&self, kind: usize, room: Room, host: Host) -> f32 {
-        self.outlook.within_host(kind, room, host) + room.premium
+    fn worth(&self, node: &Node, kind: usize, room: Room, host: Host) -> f32 {
+        let is_idle = room.idle_cards as usize == node.cards().len();
+        let idle_premium = if is_idle { IDLE_NODE_PREMIUM * room.free_mib } else { 0.0 };
+        self.outlook.within_host(kind, room, host) + room.premium + idle_premium
     }
 }
 
