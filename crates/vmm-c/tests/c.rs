@@ -19,19 +19,44 @@ fn output_of(command: &mut Command) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
-#[test]
-fn the_example_is_c99_and_runs_on_both_back_ends() {
-    let rig = Rig::new("card").unwrap();
-    let tour = rig.dir().join("tour");
+/// Builds an example as strict C99, and gives a command that runs it on the rig.
+fn example(rig: &Rig, name: &str) -> Command {
+    let program = rig.dir().join(name);
     fs::copy(library(), rig.dir().join("libaliquot_vmm.so")).unwrap();
     let mut compile = Command::new("cc");
-    compile
-        .current_dir(ROOT)
-        .args("-std=c99 -pedantic -Wall -Wextra -Werror -Iinclude examples/tour.c".split(' '));
-    output_of(compile.arg("-L").arg(rig.dir()).arg("-laliquot_vmm").arg("-o").arg(&tour));
+    compile.current_dir(ROOT).args("-std=c99 -pedantic -Wall -Wextra -Werror -Iinclude".split(' '));
+    compile.arg(format!("examples/{name}.c")).arg("-o").arg(&program);
+    output_of(compile.arg("-L").arg(rig.dir()).arg("-laliquot_vmm"));
+    let mut command = Command::new(program);
+    command.envs(rig.env()).env_remove("CUDA_VISIBLE_DEVICES");
+    command
+}
+
+#[test]
+fn the_tour_runs_on_both_back_ends() {
     for back_end in ["host", "cuda"] {
-        assert_eq!(output_of(Command::new(&tour).arg(back_end).envs(rig.env())), "ok\n");
+        assert_eq!(output_of(example(&Rig::new("card").unwrap(), "tour").arg(back_end)), "ok\n");
     }
+}
+
+#[test]
+fn the_preload_library_charges_each_page_once() {
+    let Some(dist) = env::var_os("ALIQUOT_TEST_DIST") else {
+        return eprintln!(
+            "skipped: set ALIQUOT_TEST_DIST to a folder with libaliquot.so, as `make test` does"
+        );
+    };
+    let rig = Rig::new("card memory=2Gi context=524Mi").unwrap();
+    let mut fill = example(&rig, "fill");
+    assert_eq!(output_of(&mut fill), "1520\n1520\n");
+    fill.env("LD_PRELOAD", Path::new(&dist).join("libaliquot.so")).env("CUDA_DEVICE_MEMORY_LIMIT", "1g");
+    let output = output_of(fill.env("TMPDIR", rig.dir()));
+    // The context leaves 500 MiB of the limit, less whatever margin the library keeps.
+    assert_eq!(
+        output.lines().filter(|mib| (480..=500).contains(&mib.parse().unwrap())).count(),
+        2,
+        "{output}"
+    );
 }
 
 #[test]

@@ -238,9 +238,14 @@ impl Extents {
             self.by_end.remove(&old.end);
             self.by_end.insert(new.end, node);
         }
-        self.unlink(node);
+        let changes_class = class_of(old.bytes()) != class_of(new.bytes());
+        if changes_class {
+            self.unlink(node);
+        }
         self.nodes[node as usize].span = new;
-        self.link(node);
+        if changes_class {
+            self.link(node);
+        }
     }
 
     fn delete(&mut self, node: u32) -> Span {

@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Checks and measures the virtual-memory runtime on card 0, beside its peers, in about a minute.
 
-Usage: e2e/gpu/vmm/run.py [conformance] [speed] [fragmentation] [resnet]
-Needs `make dist-vmm`, nvcc, PyTorch, torchvision and 70 GiB of GPU memory. Exits with 1 if a target is missed.
+Usage: e2e/gpu/vmm/run.py [conformance] [budget] [speed] [fragmentation] [resnet]
+Needs `make dist`, nvcc, PyTorch, torchvision and 70 GiB of GPU memory. Exits with 1 if a target is missed.
 """
 
 import contextlib
@@ -75,16 +75,37 @@ def conformance(stack: contextlib.ExitStack) -> Turn:
     return turn
 
 
-def speed(stack: contextlib.ExitStack) -> Turn:
-    program = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "speed"
-    flags = ["-O2", "-std=c++17", f"-I{DIST}/include", f"-L{DIST}", "-laliquot_vmm", f"-Xlinker=-rpath={DIST}"]
-    compiler = start(stack, ["nvcc", HERE / "speed.cu", "-o", program, *flags])
+def build(stack: contextlib.ExitStack, source: Path) -> Callable[..., list[str]]:
+    """Starts compiling, and gives a function that runs the program and returns its lines."""
+    program = Path(stack.enter_context(tempfile.TemporaryDirectory())) / source.stem
+    flags = ["-O2", f"-I{DIST}/include", f"-L{DIST}", "-laliquot_vmm", f"-Xlinker=-rpath={DIST}"]
+    compiler = start(stack, ["nvcc", source, "-o", program, *flags])
+
+    def run(**env: str) -> list[str]:
+        if compiler.wait() != 0:
+            raise RuntimeError(f"{source.name} does not compile")
+        return subprocess.check_output([program], text=True, env=os.environ | env).splitlines()
+
+    return run
+
+
+def budget(stack: contextlib.ExitStack) -> Turn:
+    fill = build(stack, DIST.parent / "crates/vmm-c/examples/fill.c")
 
     def turn() -> bool:
-        if compiler.wait() != 0:
-            raise RuntimeError("speed.cu does not compile")
+        got = [int(line) for line in fill(LD_PRELOAD=str(DIST / "libaliquot.so"), CUDA_DEVICE_MEMORY_LIMIT="3g")]
+        print(f"  two fills under a limit of 3072 MiB, which includes the context: {got} MiB")
+        return verdict(all(2048 < mib < 3072 for mib in got), "each page is charged, and only once")
+
+    return turn
+
+
+def speed(stack: contextlib.ExitStack) -> Turn:
+    measure = build(stack, HERE / "speed.cu")
+
+    def turn() -> bool:
         rows = {}
-        for line in subprocess.run([program], stdout=subprocess.PIPE, text=True, check=True).stdout.splitlines():
+        for line in measure():
             row = json.loads(line)
             name, ours, theirs = row["pattern"], row["aliquot"], row["cuda"]
             rows[name] = ours, theirs
@@ -153,7 +174,7 @@ def resnet(stack: contextlib.ExitStack) -> Turn:
 
 
 def main() -> int:
-    parts = {part.__name__: part for part in (conformance, resnet, fragmentation, speed)}
+    parts = {part.__name__: part for part in (conformance, budget, resnet, fragmentation, speed)}
     if not set(sys.argv[1:]) <= set(parts):
         print(__doc__, file=sys.stderr)
         return 2

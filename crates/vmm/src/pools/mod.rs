@@ -1,6 +1,7 @@
 //! Allocation in stream order.
 
 mod history;
+mod pool;
 mod refill;
 mod report;
 mod state;

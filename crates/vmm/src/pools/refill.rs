@@ -8,6 +8,7 @@
 
 use std::time::Duration;
 
+use super::pool::Pool;
 use super::state::{Source, State};
 use crate::arena::{Arena, Heap, Zone};
 use crate::extents::Span;
@@ -40,7 +41,7 @@ impl State {
 
     fn obtain(&mut self, bytes: usize, stream: Stream) -> Result<Span> {
         let Source::Pages(cache) = &mut self.source else { return self.obtain_from_idle(bytes) };
-        self.pools.entry(stream).or_default().absorb(&mut cache.idle);
+        self.pools.entry(stream).or_default().merged().absorb(&mut cache.idle);
         if self.shortfall(bytes, stream)?.is_some_and(|(excess, movable)| excess > movable) {
             self.take_over_idle_pools(stream)?;
         }
@@ -71,7 +72,7 @@ impl State {
     }
 
     fn arena_and_pool(&mut self, stream: Stream) -> Result<(&mut Arena, &mut Heap)> {
-        Ok((self.source.arena()?, self.pools.entry(stream).or_default()))
+        Ok((self.source.arena()?, self.pools.entry(stream).or_default().merged()))
     }
 
     fn other_pools(&self, except: Option<Stream>) -> Vec<Stream> {
@@ -87,7 +88,7 @@ impl State {
             if self.runtime.fence(other)?.wait(Some(PATIENCE_WITH_OTHERS))?
                 && let Some(mut pool) = self.pools.remove(&other)
             {
-                self.pools.entry(stream).or_default().absorb(&mut pool);
+                self.pools.entry(stream).or_default().merged().absorb(pool.merged());
             }
         }
         Ok(())
@@ -117,7 +118,7 @@ impl State {
     }
 
     fn empty_pool(&mut self, stream: Stream) -> Result<()> {
-        let Some(pool) = self.pools.get_mut(&stream) else { return Ok(()) };
+        let Some(pool) = self.pools.get_mut(&stream).map(Pool::merged) else { return Ok(()) };
         self.runtime.fence(stream)?.wait(None)?;
         match &mut self.source {
             Source::Pages(cache) => cache.idle.absorb(pool),

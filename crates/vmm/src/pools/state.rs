@@ -4,8 +4,9 @@ use std::collections::hash_map::Entry;
 use std::time::Duration;
 
 use super::history::History;
+use super::pool::Pool;
 use super::report::{Stats, TraceEvent, TraceKind};
-use crate::arena::{Arena, Heap, Zone};
+use crate::arena::{Arena, Zone};
 use crate::caching::aligned;
 use crate::extents::{Span, WordMap};
 use crate::runtime::Fence;
@@ -45,7 +46,7 @@ pub struct State {
     pub runtime: Runtime,
     pub source: Source,
     /// For each stream, the memory that its own queued work alone may be using.
-    pub pools: WordMap<Stream, Heap>,
+    pub pools: WordMap<Stream, Pool>,
     pub live: WordMap<Address, Live>,
     pub extras: WordMap<Address, Extra>,
     pub returning: Vec<Returning>,
@@ -58,10 +59,10 @@ pub struct State {
 }
 
 impl Source {
-    fn take(&self, pool: &mut Heap, bytes: usize) -> Option<Span> {
+    fn take(&self, pool: &mut Pool, bytes: usize) -> Option<Span> {
         match self {
             Self::Pages(_) => pool.take(bytes),
-            Self::Foreign(_) => pool.zone(Zone::Large).take_whole(bytes),
+            Self::Foreign(_) => pool.merged().zone(Zone::Large).take_whole(bytes),
         }
     }
 
@@ -118,7 +119,7 @@ impl State {
         if address == 0 {
             return Ok(());
         }
-        let fences = self.borrowers_fences(address)?;
+        let fences = if self.extras.is_empty() { Vec::new() } else { self.borrowers_fences(address)? };
         self.free_behind(address, fences)
     }
 
@@ -141,6 +142,7 @@ impl State {
         extra.borrowers.iter().map(|&stream| self.runtime.fence(stream)).collect()
     }
 
+    #[inline(always)]
     fn free_behind(&mut self, address: Address, fences: Vec<Fence>) -> Result<()> {
         let block = self.live.remove(&address).ok_or(UNKNOWN)?;
         let decommitted =
@@ -156,12 +158,13 @@ impl State {
         Ok(())
     }
 
+    #[inline(always)]
     fn give_back(&mut self, block: Live, decommitted: bool) {
         let pool = self.pools.entry(block.stream).or_default();
         match &mut self.source {
-            Source::Pages(cache) if decommitted => cache.arena.give_decommitted(pool, block.span),
+            Source::Pages(cache) if decommitted => cache.arena.give_decommitted(pool.merged(), block.span),
             Source::Pages(_) => pool.give(block.span),
-            Source::Foreign(_) => pool.zone(Zone::Large).insert_apart(block.span),
+            Source::Foreign(_) => pool.merged().zone(Zone::Large).insert_apart(block.span),
         }
     }
 
@@ -238,7 +241,7 @@ impl Drop for State {
         if let Source::Foreign(allocator) = &mut self.source {
             let blocks =
                 self.live.values().chain(self.returning.iter().map(|it| &it.block)).map(|it| it.span);
-            for span in blocks.chain(self.pools.values().flat_map(Heap::spans)) {
+            for span in blocks.chain(self.pools.values_mut().flat_map(|pool| pool.merged().spans())) {
                 let _ = allocator.free(span.start, span.bytes());
             }
         }

@@ -27,7 +27,7 @@ enum Step {
 }
 
 fn step() -> impl Strategy<Value = Step> {
-    let size = prop_oneof![1 => Just(0), 4 => 1..PAGE / 2, 6 => 1..24 * PAGE, 3 => (1..6usize).prop_map(|n| n * PAGE)];
+    let size = prop_oneof![1 => Just(0), 2 => 1..2000usize, 3 => 1..PAGE / 2, 6 => 1..24 * PAGE, 3 => (1..6usize).prop_map(|n| n * PAGE)];
     prop_oneof![
         10 => (prop::collection::vec(size, 1..3), 0..STREAMS).prop_map(|(sizes, stream)| Step::Allocate(sizes, stream)),
         14 => any::<Index>().prop_map(Step::Free),
