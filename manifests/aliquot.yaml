@@ -177,7 +177,7 @@ rules:
   # It reads its node's labels, and writes the inventory.
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [list, watch, patch]
+    verbs: [get, list, watch, patch]
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]

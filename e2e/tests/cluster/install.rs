@@ -3,7 +3,8 @@
 use std::fs;
 
 use aliquot_e2e::{
-    Cluster, NODES, Pod, SYSTEM_NAMESPACE, Value, WORKLOAD_IMAGE, eventually, field, repository, run, try_run,
+    Cluster, NODES, Outcome, Pod, SYSTEM_NAMESPACE, Value, WORKLOAD_IMAGE, eventually, field, repository,
+    run, try_run,
 };
 
 /// Puts the usual release back, so that a failure here does not fail every later test.
@@ -11,7 +12,10 @@ struct Reinstall<'a>(&'a Cluster);
 
 impl Drop for Reinstall<'_> {
     fn drop(&mut self) {
-        let outcome = self.0.try_control(&["install", "--take-ownership"]);
+        if std::thread::panicking() {
+            delete_manifests(self.0).ok();
+        }
+        let outcome = self.0.try_control(&["install"]);
         assert!(outcome.is_ok() || std::thread::panicking(), "cannot install again: {outcome:?}");
     }
 }
@@ -25,24 +29,10 @@ fn uninstall_leaves_nothing_and_the_manifests_and_the_package_install_again() {
     cluster.helm(&["uninstall", "aliquot"]);
     await_no_debris(&cluster);
 
-    // The kube-scheduler that the file names must be the cluster's own version, as docs/install.md says.
-    let manifests = fs::read_to_string(repository("manifests/aliquot.yaml"))
-        .unwrap()
-        .replace(&format!("\"aliquot:{}\"", env!("CARGO_PKG_VERSION")), "localhost/aliquot:dev")
-        .replace("kube-scheduler:v1.34.3", &format!("kube-scheduler:{}", kubelet_version(&cluster)));
-    try_run(cluster.command("kubectl").args(["apply", "-f", "-"]), &manifests).unwrap();
+    try_run(cluster.command("kubectl").args(["apply", "-f", "-"]), &manifests(&cluster)).unwrap();
     cluster.control(&["ready"]);
     run_the_examples(&cluster);
-    cluster.kubectl(&[
-        "--namespace",
-        SYSTEM_NAMESPACE,
-        "delete",
-        "daemonset",
-        "aliquot-node",
-        "--cascade=foreground",
-    ]);
-    let (_namespace, objects) = manifests.split_once("\n---\n").unwrap();
-    try_run(cluster.command("kubectl").args(["delete", "--ignore-not-found", "-f", "-"]), objects).unwrap();
+    delete_manifests(&cluster).unwrap();
     await_no_debris(&cluster);
 
     let folder = cluster.scratch("package");
@@ -56,8 +46,24 @@ fn uninstall_leaves_nothing_and_the_manifests_and_the_package_install_again() {
     a_lone_pod_is_capped(&cluster);
 }
 
-fn kubelet_version(cluster: &Cluster) -> String {
-    cluster.kubectl(&["get", "node", NODES[0], "-o", "jsonpath={.status.nodeInfo.kubeletVersion}"])
+/// Uninstalls without Helm, as docs/install.md says, and keeps the namespace.
+fn delete_manifests(cluster: &Cluster) -> Outcome {
+    let delete = ["delete", "--namespace", SYSTEM_NAMESPACE, "--ignore-not-found"];
+    cluster.try_kubectl(&[&delete[..], &["daemonset", "aliquot-node", "--cascade=foreground"]].concat())?;
+    try_run(cluster.command("kubectl").args(delete).args(["-f", "-"]), &manifests(cluster))
+}
+
+/// manifests/aliquot.yaml without its namespace, or `helm template` on another version than that file's.
+fn manifests(cluster: &Cluster) -> String {
+    let version = cluster.get(&["node", NODES[0]])["status"]["nodeInfo"]["kubeletVersion"].take();
+    let version = version.as_str().unwrap();
+    let file = fs::read_to_string(repository("manifests/aliquot.yaml")).unwrap();
+    let objects = if file.contains(&format!("kube-scheduler:{version}")) {
+        file.split_once("\n---\n").unwrap().1.to_owned()
+    } else {
+        cluster.try_template(&["--kube-version", version]).unwrap()
+    };
+    objects.replace(&format!("\"aliquot:{}\"", env!("CARGO_PKG_VERSION")), "localhost/aliquot:dev")
 }
 
 fn await_no_debris(cluster: &Cluster) {
