@@ -9,6 +9,8 @@ use crate::backend::{Backend, FenceId, MemoryId};
 use crate::error::require;
 use crate::{Address, Error, Reservation, Result};
 
+const MANY_PAGES: usize = 32;
+
 /// A queue of work: the value of a `CUstream` or `cudaStream_t` in the card's primary context.
 ///
 /// The host back end has no queues. It takes any number, and counts all work as done.
@@ -114,11 +116,9 @@ impl Runtime {
 
     /// Takes single pages, all or none.
     pub(crate) fn create_pages(&self, count: usize) -> Result<Vec<Physical>> {
-        // Pages are slow to make, so a request that cannot succeed is not begun.
-        let bytes = count.saturating_mul(self.page_size());
-        let room = self.0.limit.load(Relaxed).saturating_sub(self.physical_bytes());
-        if bytes > room.min(self.backend().capacity()) {
-            return Err(Error::OutOfMemory);
+        // A page takes as long to make as any size does, so one piece shows at once whether many would fit.
+        if count > MANY_PAGES {
+            self.create(count * self.page_size())?;
         }
         (0..count).map(|_| self.create(self.page_size())).collect()
     }
