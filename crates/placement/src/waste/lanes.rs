@@ -7,6 +7,15 @@
 const WIDTH: usize = 4;
 
 #[inline(always)]
+pub fn each<const LANES: usize>(lane: impl Fn(usize) -> f32) -> [f32; LANES] {
+    let mut values = [0.0; LANES];
+    for (at, value) in values.iter_mut().enumerate() {
+        *value = lane(at);
+    }
+    values
+}
+
+#[inline(always)]
 pub fn sum<const LANES: usize>(lane: impl Fn(usize) -> f32) -> f32 {
     fold::<LANES>(lane, |a, b| a + b)
 }
@@ -37,12 +46,8 @@ pub fn whole(count: f32) -> f32 {
 
 #[inline(always)]
 fn fold<const LANES: usize>(lane: impl Fn(usize) -> f32, combine: impl Fn(f32, f32) -> f32) -> f32 {
-    let mut values = [0.0; LANES];
-    for (at, value) in values.iter_mut().enumerate() {
-        *value = lane(at);
-    }
     let mut results = [0.0; WIDTH];
-    for chunk in values.as_chunks::<WIDTH>().0 {
+    for chunk in each::<LANES>(lane).as_chunks::<WIDTH>().0 {
         for (result, &value) in results.iter_mut().zip(chunk) {
             *result = combine(*result, value);
         }

@@ -8,18 +8,24 @@ mod lanes;
 mod mix;
 mod outlook;
 
+use std::collections::HashMap;
+
 use crate::{Cost, Demand, Host, Load, Node, Scorer};
 use mix::Mix;
-use outlook::Outlook;
+use outlook::{Outlook, Strain};
 
 /// The extra worth of a node on which every card is idle: a pod may want them all, or it may be scaled away.
 const IDLE_NODE_PREMIUM: f32 = 0.01;
 /// Between equal costs the fuller card wins, and then the fuller node.
 const FULLER_CARD: f32 = 0.003;
 const FULLER_NODE: f32 = 0.0005;
+/// Costs are whole numbers, and the two above must survive the rounding.
+const COSTS_PER_MIB: f32 = 16.0;
 /// A survey reads every card, so the pods between two of them grow with the cluster.
 const CARDS_PER_POD_BETWEEN_SURVEYS: usize = 24;
 const MOST_PODS_BETWEEN_SURVEYS: usize = 256;
+/// Each booking retires an appraisal. Past this many, all are dropped.
+const MOST_APPRAISALS: usize = 1 << 16;
 
 /// Learns the mix of pod shapes, and places each pod where it wastes the least for that mix.
 #[derive(Debug, Default)]
@@ -27,17 +33,32 @@ pub struct LeastWaste {
     mix: Mix,
     outlook: Outlook,
     pods_until_survey: usize,
+    /// By [`Node::stamp`], until the next survey.
+    appraisals: HashMap<u64, Appraisal>,
+    /// The room on each card of the appraised nodes.
+    rooms: Vec<Room>,
     /// The cards of one node are scored one after another.
-    last: Option<Appraisal>,
+    current: Option<Current>,
 }
 
 /// A node as it stands.
 #[derive(Clone, Copy, Debug)]
 struct Appraisal {
-    stamp: u64,
+    /// Of its first open card.
     kind: usize,
+    is_mixed: bool,
+    /// Where its cards start in `rooms`.
+    first_room: usize,
     room: Room,
     worth: f32,
+}
+
+/// One node, with one pod's CPU and memory taken from it.
+#[derive(Debug)]
+struct Current {
+    stamp_and_pod: (u64, Host),
+    before: Appraisal,
+    strain: Strain,
 }
 
 /// What some cards offer.
@@ -62,48 +83,73 @@ impl Scorer for LeastWaste {
             return;
         }
         self.outlook = Outlook::of(&self.mix, nodes.flat_map(Node::cards).filter(|card| card.is_open()));
-        self.last = None;
+        self.forget_appraisals();
         // At first the mix changes with every pod.
         let pods = (self.outlook.cards() / CARDS_PER_POD_BETWEEN_SURVEYS).min(self.mix.pods_seen());
         self.pods_until_survey = pods.clamp(1, MOST_PODS_BETWEEN_SURVEYS);
     }
 
     fn cost(&mut self, node: &Node, demand: &Demand, added: &[(usize, Load)]) -> Cost {
-        let Some(before) = self.appraise(node) else { return 0 };
+        let stamp_and_pod = (node.stamp(), demand.host);
+        if self.current.as_ref().is_none_or(|current| current.stamp_and_pod != stamp_and_pod) {
+            self.current = self.appraise(node).map(|before| {
+                let strain = self.outlook.strain(before.kind, node.host_free() - demand.host);
+                Current { stamp_and_pod, before, strain }
+            });
+        }
+        // A node with no open card has nothing to lose.
+        let Some(Current { before, strain, .. }) = &self.current else { return 0 };
         let (mut room, mut left_on_cards) = (before.room, 0.0);
         for &(at, load) in added {
             let card = &node.cards()[at];
-            let kind = self.outlook.kind_of(&card.card, before.kind);
+            let kind =
+                if before.is_mixed { self.outlook.kind_of(&card.card, before.kind) } else { before.kind };
             let after = self.outlook.room(kind, card, card.booked + load);
-            room = room.plus(self.outlook.room(kind, card, card.booked), -1.0).plus(after, 1.0);
+            room = room.plus(self.rooms[before.first_room + at], -1.0).plus(after, 1.0);
             left_on_cards += after.free_mib;
         }
-        let lost = before.worth - self.worth(node, before.kind, room, node.host_free() - demand.host);
-        (16.0 * (lost + FULLER_CARD * left_on_cards + FULLER_NODE * room.free_mib)) as Cost
+        let lost = before.worth - self.worth(node, room, strain);
+        (COSTS_PER_MIB * (lost + FULLER_CARD * left_on_cards + FULLER_NODE * room.free_mib)) as Cost
     }
 }
 
 impl LeastWaste {
-    /// `None` for a node with no open card, which has nothing to lose.
     fn appraise(&mut self, node: &Node) -> Option<Appraisal> {
-        if let Some(last) = self.last.filter(|last| last.stamp == node.stamp()) {
-            return Some(last);
+        if let Some(&known) = self.appraisals.get(&node.stamp()) {
+            return Some(known);
         }
-        let (mut kind, mut room) = (None, Room::default());
-        for card in node.cards().iter().filter(|card| card.is_open()) {
-            let guess = kind.or(self.last.map(|last| last.kind)).unwrap_or(0);
-            let this_kind = *kind.insert(self.outlook.kind_of(&card.card, guess));
-            room = room.plus(self.outlook.room(this_kind, card, card.booked), 1.0);
+        let first_open = node.cards().iter().find(|card| card.is_open())?;
+        if self.appraisals.len() >= MOST_APPRAISALS {
+            self.forget_appraisals();
         }
-        let worth = self.worth(node, kind?, room, node.host_free());
-        self.last = Some(Appraisal { stamp: node.stamp(), kind: kind?, room, worth });
-        self.last
+        let kind = self.outlook.kind_of(&first_open.card, 0);
+        let (first_room, mut room, mut is_mixed) = (self.rooms.len(), Room::default(), false);
+        for card in node.cards() {
+            let mut on_card = Room::default();
+            if card.is_open() {
+                let own_kind = self.outlook.kind_of(&card.card, kind);
+                is_mixed |= own_kind != kind;
+                on_card = self.outlook.room(own_kind, card, card.booked);
+            }
+            room = room.plus(on_card, 1.0);
+            self.rooms.push(on_card);
+        }
+        let worth = self.worth(node, room, &self.outlook.strain(kind, node.host_free()));
+        let appraisal = Appraisal { kind, is_mixed, first_room, room, worth };
+        self.appraisals.insert(node.stamp(), appraisal);
+        Some(appraisal)
     }
 
-    fn worth(&self, node: &Node, kind: usize, room: Room, host: Host) -> f32 {
+    fn forget_appraisals(&mut self) {
+        self.appraisals.clear();
+        self.rooms.clear();
+        self.current = None;
+    }
+
+    fn worth(&self, node: &Node, room: Room, strain: &Strain) -> f32 {
         let is_idle = room.idle_cards as usize == node.cards().len();
         let idle_premium = if is_idle { IDLE_NODE_PREMIUM * room.free_mib } else { 0.0 };
-        self.outlook.within_host(kind, room, host) + room.premium + idle_premium
+        self.outlook.under_strain(room, strain) + room.premium + idle_premium
     }
 }
 

@@ -39,7 +39,7 @@ struct Kind {
     premium: f32,
     slices: SliceLanes,
     shapes: ShapeLanes,
-    /// The shapes with several cards, and their premium for each idle card.
+    /// The shapes with several cards, fewest first, and their premium for each idle card.
     sets: Vec<(Shape, f32)>,
 }
 
@@ -58,6 +58,18 @@ struct ShapeLanes {
     memory_mib: [f32; SHAPES],
     per_size: [f32; SHAPES],
     part: [f32; SHAPES],
+}
+
+/// What is left of a node's CPU and memory, against each shape.
+#[derive(Debug)]
+pub struct Strain {
+    /// The part of what is left that the shape takes with each MiB of a card.
+    per_mib: [f32; SHAPES],
+    /// The part of the mix that no longer fits at all.
+    shut_out: f32,
+    kind: usize,
+    cpu_milli: f32,
+    memory_mib: f32,
 }
 
 /// What a card has left.
@@ -129,24 +141,33 @@ impl Outlook {
         Room { free_mib, usable_mib, premium: premium * free_mib, idle_cards }
     }
 
-    /// The worth of a node's room when only `host` is left to go with it.
-    pub fn within_host(&self, kind: usize, room: Room, host: Host) -> f32 {
-        let Kind { shapes, sets, .. } = &self.kinds[kind];
+    /// How each shape would fare on a node that has only `host` left.
+    pub fn strain(&self, kind: usize, host: Host) -> Strain {
+        let shapes = &self.kinds[kind].shapes;
         let [cpu_milli, memory_mib] = [host.cpu_milli, host.memory_mib].map(|left| left as f32 + 0.5);
-        let (per_cpu, per_memory, usable) = (1.0 / cpu_milli, 1.0 / memory_mib, max(room.usable_mib, 0.0));
-        let kept = lanes::sum::<SHAPES>(|at| {
-            // The part of the host that one such pod takes, and that enough of them to fill the cards would.
-            let one = max(shapes.cpu_milli[at] * per_cpu, shapes.memory_mib[at] * per_memory);
-            let all = one * usable * shapes.per_size[at];
-            shapes.part[at] * (1.0 / (1.0 + all) - if one > 1.0 { 1.0 } else { 0.0 })
+        let (per_cpu, per_memory) = (1.0 / cpu_milli, 1.0 / memory_mib);
+        let per_pod = lanes::each::<SHAPES>(|at| {
+            max(shapes.cpu_milli[at] * per_cpu, shapes.memory_mib[at] * per_memory)
         });
-        let fits = |shape: &Shape| {
-            shape.cards as f32 <= room.idle_cards
-                && shape.cpu_milli <= cpu_milli
-                && shape.memory_mib <= memory_mib
-        };
-        let premium: f32 = sets.iter().filter(|(shape, _)| fits(shape)).map(|(_, premium)| premium).sum();
-        usable * kept + room.idle_cards * premium
+        Strain {
+            per_mib: lanes::each(|at| per_pod[at] * shapes.per_size[at]),
+            shut_out: lanes::sum::<SHAPES>(|at| if per_pod[at] > 1.0 { shapes.part[at] } else { 0.0 }),
+            kind,
+            cpu_milli,
+            memory_mib,
+        }
+    }
+
+    /// The worth of a node's room: less as its host runs short, and more where idle cards form a set.
+    pub fn under_strain(&self, room: Room, strain: &Strain) -> f32 {
+        let Kind { shapes, sets, .. } = &self.kinds[strain.kind];
+        let usable = max(room.usable_mib, 0.0);
+        let kept = lanes::sum::<SHAPES>(|at| shapes.part[at] / (1.0 + strain.per_mib[at] * usable));
+        let fits =
+            |shape: &Shape| shape.cpu_milli <= strain.cpu_milli && shape.memory_mib <= strain.memory_mib;
+        let small_enough = sets.iter().take_while(|(shape, _)| shape.cards as f32 <= room.idle_cards);
+        let premium: f32 = small_enough.filter(|(shape, _)| fits(shape)).map(|(_, premium)| premium).sum();
+        usable * (kept - strain.shut_out) + room.idle_cards * premium
     }
 
     /// Each selection bears on its models by its part of the pods over their part of the idle cards.
@@ -200,6 +221,7 @@ impl Kind {
                 kind.sets.push((shape, SET_PREMIUM * part * cards * size_mib));
             }
         }
+        kind.sets.sort_by_key(|(shape, _)| shape.cards);
         kind
     }
 }
