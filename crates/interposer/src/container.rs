@@ -3,8 +3,8 @@
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 
-use aliquot_cuda_abi::cuda::{Device, Status, Stream};
-use aliquot_ledger::{LedgerError, LedgerFile};
+use aliquot_cuda_abi::cuda::{Context, Device, Status, Stream};
+use aliquot_ledger::{Budget, LedgerError, LedgerFile, Slot, Usage};
 use aliquot_limits::{CardUuid, MAX_CARDS, Mode, env, paths};
 use aliquot_pacer::{MILLISECOND, Nanos};
 
@@ -40,6 +40,8 @@ pub struct Container {
     /// By their place in the ledger.
     cards: [Once<Card>; MAX_CARDS],
     by_device: [Once<Card>; MOST_DEVICES],
+    /// The context last asked about, above the byte of its device.
+    last_context: AtomicUsize,
     adding: Mutex<()>,
     /// Stream captures under way, during which most driver calls of our own would be illegal.
     pub captures: AtomicU32,
@@ -145,6 +147,7 @@ impl Container {
             reread_at: AtomicU64::new(sys::coarse_now()),
             cards: [const { Once::new() }; MAX_CARDS],
             by_device: [const { Once::new() }; MOST_DEVICES],
+            last_context: AtomicUsize::new(0),
             adding: Mutex::new(()),
             captures: AtomicU32::new(0),
             paced: AtomicBool::new(false),
@@ -216,6 +219,17 @@ impl Container {
         self.slot().ok_or(BAD_LEDGER)
     }
 
+    /// The PID that a process on a card has in this container, given NVML's. `None` if it is not ours.
+    pub fn own_pid(&self, budget: Budget<'_>, listed: u32) -> Option<u32> {
+        let is_listed = |(slot, usage): &(&Slot, &Usage)| {
+            usage.committed() > 0 && usage.driver_pid().unwrap_or(slot.pid()) == listed
+        };
+        budget.live().find(is_listed)?;
+        // Its PID may have passed to a neighbour since it died.
+        self.ledger.reap(budget, self.slot());
+        budget.live().find(is_listed).map(|(slot, _)| slot.pid())
+    }
+
     pub fn cards(&self) -> impl Iterator<Item = &'static Card> {
         self.cards.iter().filter_map(Once::get)
     }
@@ -232,7 +246,22 @@ impl Container {
     }
 
     pub fn card_of_stream(&'static self, stream: Stream) -> Result<&'static Card, Status> {
-        self.card(driver::device_of(driver::context_of(stream)?)?)
+        self.card(self.device_of(driver::context_of(stream)?)?)
+    }
+
+    #[inline]
+    pub fn device_of(&self, context: Context) -> Result<Device, Status> {
+        let last = self.last_context.load(Relaxed);
+        if last >> 8 == context.0 && context != Context::default() {
+            return Ok((last & 0xff) as Device);
+        }
+        driver::device_of(context)
+            .inspect(|&device| self.last_context.store(context.0 << 8 | device as usize & 0xff, Relaxed))
+    }
+
+    /// A context has ended, and its handle may be given to one on another card.
+    pub fn forget_contexts(&self) {
+        self.last_context.store(0, Relaxed);
     }
 
     #[cold]

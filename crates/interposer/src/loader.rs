@@ -68,6 +68,10 @@ impl Library {
         self.open(0).is_some()
     }
 
+    pub fn loaded(&self) -> Option<*mut c_void> {
+        self.open(libc::RTLD_NOLOAD)
+    }
+
     /// The handle is never closed, so the addresses found through it stay good.
     fn open(&self, flags: i32) -> Option<*mut c_void> {
         if self.handle.load(Acquire) == 0 {
@@ -111,7 +115,7 @@ impl Symbol {
 
     #[cold]
     fn resolve(&self) -> Option<usize> {
-        let address = find(self.library.open(libc::RTLD_NOLOAD)?, self.name);
+        let address = find(self.library.loaded()?, self.name);
         self.address.store(address.unwrap_or(MISSING), Release);
         address
     }

@@ -17,7 +17,9 @@ const BYTE_MASK: u64 = (1 << BYTE_BITS) - 1;
 pub struct Slot {
     /// The number of claims so far, then the [`LIVE`] bit.
     pub(crate) state: AtomicU64,
-    pub(crate) pid: AtomicU64,
+    pub(crate) pid: AtomicU32,
+    /// The part of its usage that is parked in host memory.
+    pub(crate) parked_mib: AtomicU32,
 }
 
 /// What one process has on one card.
@@ -80,7 +82,8 @@ impl Slot {
             card.set_driver_pid(0);
             let _ = card.held.fetch_update(AcqRel, Acquire, |word| Some(remeasured(word, 0)));
         }
-        self.pid.store(pid.into(), Relaxed);
+        self.pid.store(pid, Relaxed);
+        self.set_parked(0);
         self.revive();
     }
 
@@ -100,7 +103,11 @@ impl Slot {
 
     /// The process's PID in its own namespace.
     pub fn pid(&self) -> u32 {
-        self.pid.load(Relaxed) as u32
+        self.pid.load(Relaxed)
+    }
+
+    pub fn set_parked(&self, bytes: u64) {
+        self.parked_mib.store(u32::try_from(bytes >> 20).unwrap_or(u32::MAX), Relaxed);
     }
 }
 
@@ -193,6 +200,10 @@ impl<'a> Budget<'a> {
     pub fn live(&self) -> impl Iterator<Item = (&'a Slot, &'a Usage)> + use<'a> {
         let used = self.slots_used.load(Acquire) as usize;
         self.slots.iter().zip(self.usage).take(used).filter(|(slot, _)| is_live(slot.state.load(Acquire)))
+    }
+
+    pub fn slot(&self, slot: usize) -> Option<&'a Slot> {
+        self.slots.get(slot)
     }
 
     pub fn usage(&self, slot: usize) -> Option<&'a Usage> {

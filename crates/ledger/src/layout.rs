@@ -44,7 +44,12 @@ pub struct CardRecord {
     pub paid_until: AtomicU64,
     pub recent_use: AtomicU64,
     pub account_written: AtomicU64,
-    spare: [AtomicU64; 6],
+    /// Moves of elastic memory to the host and back, and the time that they took, waits for room included.
+    pub parks: AtomicU64,
+    pub park_nanos: AtomicU64,
+    pub wakes: AtomicU64,
+    pub wake_nanos: AtomicU64,
+    spare: [AtomicU64; 2],
 }
 
 pub(crate) fn check_magic(word: u64) -> Result<(), LedgerError> {

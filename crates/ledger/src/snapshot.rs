@@ -15,7 +15,7 @@ pub struct Snapshot {
 }
 
 /// What a container has on one card.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct CardSnapshot {
     pub uuid: CardUuid,
     /// The limit that the library last applied. 0 is none.
@@ -24,6 +24,12 @@ pub struct CardSnapshot {
     pub used_bytes: u64,
     /// The part of `used_bytes` that is managed memory, which NVML attributes to no process.
     pub managed_bytes: u64,
+    /// The part of `used_bytes` that is parked in host memory. The rest is resident.
+    pub parked_bytes: u64,
+    pub parks: u64,
+    pub park_nanos: u64,
+    pub wakes: u64,
+    pub wake_nanos: u64,
     pub gpu_nanos: u64,
     pub waited_nanos: u64,
     pub refusals: u64,
@@ -58,13 +64,20 @@ impl Snapshot {
                 limit_bytes: field(offset_of!(CardRecord, limit_bytes)),
                 used_bytes: 0,
                 managed_bytes: 0,
+                parked_bytes: 0,
+                parks: field(offset_of!(CardRecord, parks)),
+                park_nanos: field(offset_of!(CardRecord, park_nanos)),
+                wakes: field(offset_of!(CardRecord, wakes)),
+                wake_nanos: field(offset_of!(CardRecord, wake_nanos)),
+
                 gpu_nanos: field(offset_of!(CardRecord, gpu_nanos)),
                 waited_nanos: field(offset_of!(CardRecord, waited_nanos)),
                 refusals: field(offset_of!(CardRecord, refusals)),
             })
         });
         for slot in 0..(word(offset_of!(Ledger, slots_used)) as usize).min(MAX_PROCESSES) {
-            let state = word(offset_of!(Ledger, slots) + slot * size_of::<Slot>() + offset_of!(Slot, state));
+            let slot_start = offset_of!(Ledger, slots) + slot * size_of::<Slot>();
+            let state = word(slot_start + offset_of!(Slot, state));
             if !is_live(state) || !is_locked(slot as u64) {
                 continue;
             }
@@ -75,6 +88,11 @@ impl Snapshot {
                     .used_bytes
                     .saturating_add(held_bytes(word(start + offset_of!(Usage, held))))
                     .saturating_add(word(start + offset_of!(Usage, unattributed)));
+                // What is parked is a part of what the driver does not attribute, on the process's one elastic card.
+                let parked = word(slot_start + offset_of!(Slot, pid)) >> 32 << 20;
+                if word(start + offset_of!(Usage, unattributed)) >= parked {
+                    card.parked_bytes = card.parked_bytes.saturating_add(parked);
+                }
                 let managed_mib = word(start + offset_of!(Usage, managed_mib)) as u32;
                 card.managed_bytes = card.managed_bytes.saturating_add(u64::from(managed_mib) << 20);
             }

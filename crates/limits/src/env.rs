@@ -12,6 +12,8 @@ pub const POLICY: &str = "GPU_CORE_UTILIZATION_POLICY";
 pub const PRIORITY: &str = "CUDA_TASK_PRIORITY";
 /// A [`Mode`](crate::Mode).
 pub const MODE: &str = "ALIQUOT_MODE";
+/// `elastic` lets the process's memory be parked in host memory, and `fixed`, the default, does not.
+pub const MEMORY_KIND: &str = "ALIQUOT_MEMORY";
 /// The folder in which the tenants of a card find each other.
 pub const CARDS_DIR: &str = "ALIQUOT_CARDS_DIR";
 /// How much the library prints, from 0 to 4.

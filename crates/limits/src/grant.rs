@@ -25,6 +25,9 @@ pub struct Grant {
     pub priority: Priority,
     /// The cards are the container's alone and whole, and the library stays out of the way.
     pub whole: bool,
+    /// The container's memory may be parked in host memory. This many MiB of its one card are not booked
+    /// by ordinary containers, and are the most that all elastic ones may keep resident.
+    pub elastic_room_mib: Option<u32>,
     cards: [CardGrant; MAX_CARDS],
     card_count: usize,
 }
@@ -131,6 +134,9 @@ impl FromStr for Grant {
                 ("policy", value) => grant.policy = value.parse()?,
                 ("priority", value) => grant.priority = value.parse()?,
                 ("whole", value) => grant.whole = value.parse().map_err(|_| GrantError::BadWord)?,
+                ("elastic", value) => {
+                    grant.elastic_room_mib = Some(value.parse().map_err(|_| GrantError::BadWord)?)
+                }
                 ("card", value) => grant.push(parse_card(value).ok_or(GrantError::BadCard)?)?,
                 _ => {}
             }
@@ -153,6 +159,9 @@ impl fmt::Display for Grant {
         write!(f, "v={GRANT_VERSION} mode={} policy={} priority={}", self.mode, self.policy, self.priority)?;
         if self.whole {
             f.write_str(" whole=true")?;
+        }
+        if let Some(room) = self.elastic_room_mib {
+            write!(f, " elastic={room}")?;
         }
         self.cards().iter().try_for_each(|c| write!(f, " card={}:{}:{}", c.uuid, c.memory_mib, c.share))
     }

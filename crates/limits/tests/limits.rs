@@ -28,8 +28,9 @@ fn shares_run_from_0_to_100() {
 
 #[test]
 fn version_1_of_a_grant_is_read_and_written_unchanged() {
-    let line = format!("v=1 mode=observe policy=burst priority=0 card={UUID}:4096:30");
+    let line = format!("v=1 mode=observe policy=burst priority=0 elastic=61440 card={UUID}:4096:30");
     let mut grant = Grant::new(Mode::Observe, Policy::Burst, Priority::High);
+    grant.elastic_room_mib = Some(61440);
     grant.push(CardGrant { uuid: UUID.parse().unwrap(), memory_mib: 4096, share: 30 }).unwrap();
     assert_eq!(line.parse(), Ok(grant));
     assert_eq!(grant.to_string(), line);

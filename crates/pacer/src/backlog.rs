@@ -15,6 +15,8 @@ const MOST_LISTED: usize = 1 << 16;
 /// Kernels of unknown cost that may be in flight at once.
 const MOST_TRIALS: u32 = 2;
 const TRIAL_COST: Nanos = MILLISECOND;
+/// The longest time between two looks at a stream.
+const MOST_LATENESS: Nanos = 3 * MILLISECOND;
 /// How long a kernel of unknown cost may turn out to take.
 const LONGEST_TRIAL: Nanos = 300 * MILLISECOND;
 
@@ -37,6 +39,8 @@ pub struct Backlog {
     /// When the oldest unfinished launch became the oldest, and how long it has been served since.
     moved_at: Nanos,
     served: Nanos,
+    /// How long before `moved_at` that may really have been.
+    lateness: Nanos,
     lesson: Lesson,
     escape_round: u32,
     escaped: u32,
@@ -96,7 +100,10 @@ impl Backlog {
         match verdict.horizon {
             _ if !verdict.open => Room::Closed,
             Some(_) if self.trials >= MOST_TRIALS => Room::OnTrial,
-            Some(horizon) if self.remaining() >= horizon || self.unfinished.len() >= MOST_LAUNCHES => {
+            Some(horizon)
+                if self.unfinished.len() >= MOST_LAUNCHES
+                    || (self.queued_cost >= horizon && self.remaining() >= horizon) =>
+            {
                 Room::Full
             }
             _ => Room::Free,
@@ -116,7 +123,7 @@ impl Backlog {
         }
         self.escaped = self.escaped.saturating_add(1);
         if self.is_empty() {
-            (self.moved_at, self.served) = (now(), 0);
+            (self.moved_at, self.served, self.lateness) = (now(), 0, 0);
         }
         if self.unfinished.len() >= MOST_LISTED || self.unfinished.try_reserve(1).is_err() {
             return false;
@@ -143,11 +150,12 @@ impl Backlog {
         if count == 0 {
             return;
         }
+        let span = now.saturating_sub(self.moved_at);
         let mut had_trial = false;
         for Launch { kernel, cost } in self.unfinished.drain(..count as usize) {
             self.queued_cost -= cost.unwrap_or(TRIAL_COST);
             if cost.is_none() {
-                costs.set(kernel, now.saturating_sub(self.moved_at) / count);
+                costs.set(kernel, (span + self.lateness) / count);
                 self.trials -= 1;
                 had_trial = true;
             } else if let Some(cost) = costs.get(kernel) {
@@ -161,7 +169,7 @@ impl Backlog {
         if through > self.marked {
             (self.marked, self.unmarked_cost) = (through.min(self.launched), self.queued_cost);
         }
-        (self.moved_at, self.served) = (now, 0);
+        (self.moved_at, self.served, self.lateness) = (now, 0, span.min(MOST_LATENESS));
     }
 
     /// Adds this stream to a load.
@@ -177,10 +185,10 @@ impl Backlog {
         }
     }
 
-    pub(crate) fn serve(&mut self, time: Nanos, most_growth: Option<u64>) {
+    pub(crate) fn serve(&mut self, time: Nanos, stalled: bool) {
         if !self.is_empty() {
             self.served = self.served.saturating_add(time);
-            self.lesson.add_served(time, most_growth);
+            self.lesson.add_served(time, stalled);
         }
     }
 

@@ -60,17 +60,17 @@ pub(crate) struct Lesson {
     kernels: Vec<Kernel>,
     expected: Nanos,
     served: Nanos,
-    /// How many times over the costs may grow, where the time served may not all have been theirs.
-    most_growth: Option<u64>,
+    /// They may have spent the time waiting for a launch that was held back, so their costs only double.
+    stalled: bool,
 }
 
 impl Lesson {
     /// Enough time for several samples.
     const LENGTH: Nanos = 12_000 * MICROSECOND;
 
-    pub(crate) fn add_served(&mut self, time: Nanos, most_growth: Option<u64>) {
+    pub(crate) fn add_served(&mut self, time: Nanos, stalled: bool) {
         self.served = self.served.saturating_add(time);
-        self.most_growth = self.most_growth.into_iter().chain(most_growth).min();
+        self.stalled |= stalled;
     }
 
     pub(crate) fn add_finished(&mut self, kernel: Kernel, cost: Nanos) {
@@ -85,7 +85,7 @@ impl Lesson {
         if self.expected == 0 || self.expected.max(self.served) < Self::LENGTH {
             return;
         }
-        let most = self.most_growth.map_or(Nanos::MAX, |times| self.expected.saturating_mul(times));
+        let most = if self.stalled { 2 * self.expected } else { Nanos::MAX };
         let seen = self.served.clamp(self.expected / 16, most);
         // Near the truth a difference is mostly sampling noise.
         let is_near = (self.expected / 3..self.expected * 3).contains(&seen);
@@ -103,6 +103,6 @@ impl Lesson {
 
     pub(crate) fn clear(&mut self) {
         self.kernels.clear();
-        (self.expected, self.served, self.most_growth) = (0, 0, None);
+        (self.expected, self.served, self.stalled) = (0, 0, false);
     }
 }

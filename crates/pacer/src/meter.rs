@@ -17,16 +17,6 @@ pub(crate) struct Meter {
     density: u64,
 }
 
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Sample {
-    /// What to charge.
-    pub used: Nanos,
-    /// How much of the card the driver gave the process, at most.
-    pub served: Nanos,
-    /// The process may have used only part of `served`.
-    pub doubtful: bool,
-}
-
 impl Meter {
     pub fn new(seed: u64) -> Self {
         Self { random: seed | 1, due: None, sampled_at: 0, period: 0, expected: 0, unbilled: 0, density: 500 }
@@ -54,14 +44,14 @@ impl Meter {
         (self.due, self.period) = (Some(now + period * 3 / 4 + self.random_below(period / 2)), period);
     }
 
-    /// `None` if no sample is due. `others` are the other processes with work in flight.
+    /// The card's time since the last sample, or `None` if none is due. `others` are the other processes with work in flight.
     pub fn sample<'a>(
         &mut self,
         now: Nanos,
         load: &Load,
         deep: bool,
         others: impl Iterator<Item = &'a Notice> + Clone,
-    ) -> Option<Sample> {
+    ) -> Option<Nanos> {
         self.expected = self.expected.saturating_add(load.launched);
         self.unbilled = self.unbilled.saturating_add(load.launched);
         self.due.filter(|&due| now >= due)?;
@@ -73,24 +63,23 @@ impl Meter {
 
         let sharers = others.clone().count() as u64 + 1;
         let even = busy / sharers;
-        let sample = if sharers == 1 {
-            Sample { used: busy, served: busy, doubtful: false }
+        let used = if sharers == 1 {
+            busy
         } else if deep {
             // The driver slices evenly, but a shallow neighbour hands most of its slice back.
             let shallow = others.filter(|other| !other.deep).map(|other| other.density.min(1000 / sharers));
             let (count, taken) = shallow.fold((0, 0), |(count, sum), density| (count + 1, sum + density));
-            let used = busy * (1000 - taken) / 1000 / (sharers - count);
-            Sample { used, served: used, doubtful: false }
+            busy * (1000 - taken) / 1000 / (sharers - count)
         } else {
             // Mostly waiting for the others' slices: charge what the launches cost when they ran alone.
-            let used = self.unbilled.clamp(even / 4, even);
+            let used = self.unbilled.clamp(even / 2, even);
             if let Some(density) = (used * 1000).checked_div(busy) {
                 self.density = (7 * self.density + density) / 8;
             }
-            Sample { used, served: even, doubtful: true }
+            used
         };
-        self.unbilled = self.unbilled.saturating_sub(sample.used).min(2 * self.period);
-        Some(sample)
+        self.unbilled = self.unbilled.saturating_sub(used).min(2 * self.period);
+        Some(used)
     }
 
     fn random_below(&mut self, bound: Nanos) -> Nanos {

@@ -124,11 +124,15 @@ impl Pacer {
             self.deep_until = now + DEEP_FOR;
         }
         let busy = others.iter().filter(|other| other.in_flight && other.is_fresh(now));
-        let sample = self.meter.sample(now, load, now < self.deep_until, busy);
+        let deep = now < self.deep_until;
+        let is_unseen = !deep && busy.clone().next().is_some();
+        let sample = self.meter.sample(now, load, deep, busy);
         self.sampled = sample.is_some();
-        let sample = sample.unwrap_or_default();
-        let most_growth = if sample.doubtful { Some(1) } else { self.stalled.then_some(2) };
-        backlogs.for_each(|backlog| backlog.serve(sample.served, most_growth));
+        let used = sample.unwrap_or(0);
+        // A shallow process that is never alone cannot see its costs. They drift down until a neighbour,
+        // charged for the rest, stands back and lets them be measured.
+        let served = if is_unseen { used * 3 / 4 } else { used };
+        backlogs.for_each(|backlog| backlog.serve(served, self.stalled));
 
         let wanted = core::mem::replace(&mut self.wanted, load.in_flight || load.waiting);
         self.appetite = if wanted {
@@ -139,10 +143,10 @@ impl Pacer {
         let contended =
             self.appetite > 0 && self.rivals(now, others).any(|rival| rival.claims || rival.in_flight);
         Charge {
-            used: sample.used,
+            used,
             waited: if self.held_back { gap.min(2 * HEARTBEAT) } else { 0 },
             now,
-            paid_for: terms.wall_time_for(sample.used),
+            paid_for: terms.wall_time_for(used),
             oldest_owed: now.saturating_sub(terms.longest_lag(contended)),
         }
     }

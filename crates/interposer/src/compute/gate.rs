@@ -29,7 +29,7 @@ fn paced(container: &'static Container, stream: Stream, kernel: Kernel, call: &d
         return call();
     }
     let Ok(context) = driver::context_of(stream) else { return call() };
-    let card = match driver::device_of(context).map(|device| container.card(device)) {
+    let card = match container.device_of(context).map(|device| container.card(device)) {
         Ok(Ok(card)) if card.pacing.engaged.load(Relaxed) => card,
         Ok(Err(error)) => return error,
         _ => return call(),

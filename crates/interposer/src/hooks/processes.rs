@@ -2,13 +2,18 @@
 
 use aliquot_cuda_abi::nvml::{self as abi, *};
 
-use super::Out;
+use super::{Opaque, Out};
 use crate::card::Card;
 use crate::container::Container;
-use crate::nvml;
+use crate::{nvml, process_list};
 
 hooks! {
     NVML;
+
+    nvmlInternalGetExportTable(table: Opaque, name: Opaque) = |_container, entry| {
+        process_list::filter_from_now_on();
+        entry.call()
+    };
 
     nvmlDeviceGetComputeRunningProcesses | nvmlDeviceGetGraphicsRunningProcesses
     | nvmlDeviceGetMPSComputeRunningProcesses(card: abi::Card, count: Out<u32>, list: Out<ProcessInfoV1>) =
@@ -82,12 +87,10 @@ fn own_entries<T: Copy + Default>(
             Ok(found) => found,
             Err(error) => return error,
         };
-    container.ledger.reap(card.budget, container.slot());
+
     entries.retain_mut(|entry| {
         let pid = pid_of(entry);
-        let mut processes = card.budget.live().filter(|(_, usage)| usage.committed() > 0);
-        let own = processes.find(|(slot, usage)| usage.driver_pid().unwrap_or(slot.pid()) == *pid);
-        own.map(|(slot, _)| *pid = slot.pid()).is_some()
+        container.own_pid(card.budget, *pid).map(|own| *pid = own).is_some()
     });
     let room = if list.is_null() { 0 } else { count.get() as usize };
     count.set(entries.len() as u32);

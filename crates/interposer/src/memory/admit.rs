@@ -48,7 +48,13 @@ pub fn admit(card: &'static Card, cost: Cost, mut call: impl FnMut() -> Status, 
 /// Makes a call only if it is sure to fit.
 #[inline]
 pub fn admit_if_roomy(card: &'static Card, cost: Cost, mut call: impl FnMut() -> Status) -> Option<Status> {
-    Gate::of(card).ok().flatten()?.quickly(cost, &mut call)
+    let gate = Gate::of(card).ok().flatten()?;
+    gate.quickly(cost, &mut call).or_else(|| {
+        // Most often the ledger is only full of what has been freed. If not, it is not measured at every call.
+        let now = sys::coarse_now();
+        (card.holdings.crowded_at.swap(now, Relaxed) != now).then(|| reconcile(card))?;
+        gate.quickly(cost, &mut call)
+    })
 }
 
 /// Checks a call that was expected to take nothing and took `bytes`, and undoes it if need be.

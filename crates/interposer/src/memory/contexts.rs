@@ -58,6 +58,7 @@ fn count_context(card: &'static Card) {
 
 fn ended(card: &'static Card, context: Context) {
     allocations::forget_context(card.container, context);
+    card.container.forget_contexts();
     card.container.memory.loaded.forget_all();
     card.change_unattributed(|held| {
         held.contexts = held.contexts.saturating_sub(1);

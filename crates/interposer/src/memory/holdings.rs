@@ -21,6 +21,8 @@ pub struct Holdings {
     pub(super) unattributed: Mutex<Unattributed>,
     pub(super) primary_context: AtomicUsize,
     pub(super) last_pool: AtomicUsize,
+    /// When a small allocation from a pool last found the ledger full.
+    pub(super) crowded_at: AtomicU64,
     /// How far calls that cannot be undone have taken the container past its limit.
     pub(super) overshoot: AtomicU64,
     /// How often the process has failed to find itself in NVML's list.

@@ -79,7 +79,9 @@ pub fn allocate(
     if bytes == 0 || address.is_null() || container.is_capturing(stream) {
         return call();
     }
-    let Ok(device) = driver::context_of(stream).and_then(driver::device_of) else { return call() };
+    let Ok(device) = driver::context_of(stream).and_then(|context| container.device_of(context)) else {
+        return call();
+    };
     let stream_card = match container.card(device) {
         Ok(card) => card,
         Err(error) => return error,

@@ -53,7 +53,8 @@ impl<T> Mutex<T> {
 
     #[cold]
     fn lock_slowly(&self) -> Guard<'_, T> {
-        for _ in 0..100 {
+        // Waking from sleep takes longer than the monitor ever holds a lock that launches need.
+        for _ in 0..1000 {
             if self.state.load(Relaxed) == FREE
                 && let Some(guard) = self.try_lock()
             {

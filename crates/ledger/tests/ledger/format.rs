@@ -8,7 +8,7 @@ use proptest::test_runner::RngSeed;
 
 const UUID: &str = "GPU-01234567-89ab-cdef-0123-456789abcdef";
 /// Every word of a version 1 ledger that is not zero, after the steps of `writes_version_1`.
-const VERSION_1: [(usize, u64); 13] = [
+const VERSION_1: [(usize, u64); 14] = [
     (0, u64::from_le_bytes(*b"ALQLDGR\x01")),
     (8, 1),
     (128, 0xa03f_4516_64c5_e82c),
@@ -17,8 +17,9 @@ const VERSION_1: [(usize, u64); 13] = [
     (152, 3),
     (160, 7_000),
     (168, 9_000),
+    (216, 2),
     (2176, 3),
-    (2184, 42),
+    (2184, 4 << 32 | 42),
     (34_952, 1 << 44 | 518 << 20),
     (34_960, 134 << 20),
     (34_968, 77 << 32 | 128),
@@ -51,6 +52,8 @@ fn writes_version_1() {
     card.refusals.store(3, Relaxed);
     card.gpu_nanos.store(7_000, Relaxed);
     card.waited_nanos.store(9_000, Relaxed);
+    card.wakes.store(2, Relaxed);
+    budget.slot(slot).unwrap().set_parked(4 << 20);
     let usage = budget.usage(slot).unwrap();
     usage.commit(0, 518 << 20);
     usage.set_unattributed(134 << 20, 128 << 20);
@@ -68,6 +71,9 @@ fn reads_version_1() {
         gpu_nanos: 7_000,
         waited_nanos: 9_000,
         refusals: 3,
+        parked_bytes: 4 << 20,
+        wakes: 2,
+        ..CardSnapshot::default()
     };
     assert_eq!(Snapshot::parse(&version_1()).unwrap().cards().collect::<Vec<_>>(), [&expected]);
     let after_exit = Snapshot::parse_live(&version_1(), |_| false).unwrap();

@@ -1,0 +1,3 @@
+mod card;
+mod notices;
+mod shares;

@@ -1,0 +1,180 @@
+use aliquot_limits::Policy::{Burst, Force};
+use aliquot_limits::Priority;
+use aliquot_pacer::{MICROSECOND, MILLISECOND, Nanos, SECOND, Terms};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use crate::card::{Program, simulate, terms};
+
+fn products() -> Vec<Nanos> {
+    vec![2700 * MICROSECOND; 8]
+}
+
+fn training() -> Vec<Nanos> {
+    (0..900u64).map(|layer| (5 + layer % 40 * (layer % 40) / 5) * MICROSECOND).collect()
+}
+
+fn inference(tenant: usize, terms: Option<Terms>, pause: Nanos) -> Program {
+    let kernels = (0..120).map(|layer| (4 + layer % 13) * MICROSECOND).collect();
+    Program { pause: Some(pause), launch_gap: 50 * MICROSECOND, ..Program::busy(tenant, terms, kernels) }
+}
+
+fn high(terms: Option<Terms>) -> Option<Terms> {
+    terms.map(|terms| Terms { priority: Priority::High, ..terms })
+}
+
+fn heavy_step() -> impl Strategy<Value = Vec<Nanos>> {
+    prop_oneof![
+        Just(products()),
+        Just(training()),
+        (5..60u64).prop_map(|length| vec![length * MILLISECOND]),
+        (20..400u64).prop_map(|length| vec![length * MICROSECOND; 500]),
+    ]
+}
+
+#[track_caller]
+fn assert_shares(programs: &[Program], from_ms: usize, expected: &[f64], within: f64) {
+    let outcomes = simulate(programs, from_ms + 4000, 1);
+    let got: Vec<_> = outcomes.iter().map(|outcome| outcome.percent(from_ms, from_ms + 4000)).collect();
+    assert!(got.iter().zip(expected).all(|(got, expected)| (got - expected).abs() <= within), "{got:.1?}");
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 24, rng_seed: RngSeed::Fixed(1), max_shrink_iters: 0, failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn a_cap_holds_alone(share in 5..=95u8, kernels in heavy_step(), synchronises: bool, seed: u32) {
+        let program = Program { pause: synchronises.then_some(0), ..Program::busy(0, terms(share, Force), kernels) };
+        let got = simulate(&[program], 5000, seed.into())[0].percent(1000, 5000);
+        prop_assert!((got - f64::from(share)).abs() <= 2.0, "{got:.1} for {share}");
+    }
+
+    #[test]
+    fn caps_hold_side_by_side(tenants in prop::collection::vec((5..=33u8, heavy_step()), 2..=3), seed: u32) {
+        let programs: Vec<_> = (tenants.iter().cloned().enumerate())
+            .map(|(tenant, (share, kernels))| Program::busy(tenant, terms(share, Force), kernels))
+            .collect();
+        for (outcome, (share, _)) in simulate(&programs, 5000, seed.into()).iter().zip(&tenants) {
+            let got = outcome.percent(1000, 5000);
+            prop_assert!((got - f64::from(*share)).abs() <= 2.0, "{got:.1} for {share}");
+        }
+    }
+
+    #[test]
+    fn spare_time_is_lent_in_proportion(a in (10..=50u8, heavy_step()), b in (10..=50u8, heavy_step()), seed: u32) {
+        let expected = 100.0 * f64::from(a.0) / f64::from(a.0 + b.0);
+        let programs = [Program::busy(0, terms(a.0, Burst), a.1), Program::busy(1, terms(b.0, Burst), b.1)];
+        let outcomes = simulate(&programs, 5000, seed.into());
+        let (first, second) = (outcomes[0].percent(1000, 5000), outcomes[1].percent(1000, 5000));
+        prop_assert!((first - expected).abs() <= 5.0 && first + second >= 93.0, "{first:.1} for {expected:.1}, {second:.1}");
+    }
+}
+
+#[test]
+fn without_the_pacer_the_card_slices_evenly() {
+    assert_shares(&[0, 1].map(|tenant| Program::busy(tenant, None, products())), 0, &[45.0, 45.0], 1.0);
+}
+
+#[test]
+fn shares_that_fill_the_card_are_met() {
+    for policy in [Force, Burst] {
+        let programs =
+            [(0, 25), (1, 75)].map(|(tenant, share)| Program::busy(tenant, terms(share, policy), products()));
+        assert_shares(&programs, 1000, &[25.0, 75.0], 2.0);
+    }
+}
+
+#[test]
+fn the_processes_of_a_container_share_one_cap() {
+    let outcomes =
+        simulate(&[0, 0, 0].map(|tenant| Program::busy(tenant, terms(30, Force), products())), 5000, 1);
+    let total: f64 = outcomes.iter().map(|outcome| outcome.percent(1000, 5000)).sum();
+    assert!((26.0..=32.0).contains(&total), "{total:.1}");
+}
+
+#[test]
+fn long_kernels_queued_far_ahead_are_capped() {
+    let program = Program { pause: None, ..Program::busy(0, terms(25, Force), vec![300 * MILLISECOND]) };
+    let got = simulate(&[program], 26_400, 1)[0].percent(2400, 26_400);
+    assert!((got - 25.0).abs() <= 2.0, "{got:.1}");
+}
+
+#[test]
+fn the_charge_is_the_time_used() {
+    let [outcome] = &simulate(&[inference(0, terms(90, Force), 0)], 8000, 1)[..] else { unreachable!() };
+    let [heavy] = &simulate(&[Program::busy(0, terms(40, Force), training())], 8000, 1)[..] else {
+        unreachable!()
+    };
+    assert!((heavy.charged as f64 / 8e7 - heavy.percent(0, 8000)).abs() < 1.0);
+    assert!((outcome.charged as f64 / 8e7) < outcome.percent(0, 8000) + 5.0);
+}
+
+#[test]
+fn a_borrower_alone_gets_the_card() {
+    for kernels in [products(), training(), vec![40 * MILLISECOND]] {
+        assert_shares(&[Program::busy(0, terms(10, Burst), kernels)], 500, &[100.0], 1.5);
+    }
+}
+
+#[test]
+fn a_waking_neighbour_gets_its_share_within_200_ms() {
+    let waker = Program { starts: SECOND, ..Program::busy(1, terms(75, Burst), products()) };
+    let outcomes = simulate(&[Program::busy(0, terms(25, Burst), products()), waker], 1400, 1);
+    assert!(outcomes[1].percent(1200, 1400) >= 70.0, "{:.1}", outcomes[1].percent(1200, 1400));
+}
+
+#[test]
+fn high_priority_borrows_first() {
+    let programs = [
+        Program::busy(0, high(terms(20, Burst)), products()),
+        Program::busy(1, terms(30, Burst), products()),
+    ];
+    assert_shares(&programs, 1000, &[69.0, 30.0], 2.5);
+}
+
+#[test]
+fn no_share_gets_what_is_left_and_never_starves() {
+    let beside = |policy| {
+        [Program::busy(0, terms(60, policy), products()), Program::busy(1, terms(0, Force), products())]
+    };
+    assert_shares(&beside(Force), 1000, &[60.0, 38.5], 2.0);
+    let left = simulate(&beside(Burst), 10_000, 1)[1].percent(2000, 10_000);
+    assert!((0.5..3.0).contains(&left), "{left:.1}");
+}
+
+#[test]
+fn a_frozen_neighbour_holds_nobody_for_100_ms() {
+    for frozen_ms in (1000..1100).step_by(10) {
+        let frozen = Program {
+            frozen_from: frozen_ms * MILLISECOND,
+            ..Program::busy(0, terms(70, Burst), products())
+        };
+        let outcomes = simulate(&[frozen, Program::busy(1, terms(30, Burst), products())], 1300, 1);
+        assert!(outcomes[1].percent(frozen_ms as usize + 100, 1300) > 97.0);
+    }
+}
+
+#[test]
+fn a_light_tenant_is_not_slowed() {
+    for pause in [0, 15 * MILLISECOND] {
+        let steps = |terms| simulate(&[inference(0, terms, pause)], 3000, 1)[0].steps.len();
+        assert!(steps(terms(40, Force)) * 100 >= steps(None) * 97);
+    }
+}
+
+#[test]
+fn a_light_tenant_waits_no_longer_than_under_time_slicing() {
+    for (policy, pause) in [(Force, 15 * MILLISECOND), (Burst, 15 * MILLISECOND), (Burst, 0)] {
+        let slowest = |light, heavy| {
+            simulate(&[inference(0, light, pause), Program::busy(1, heavy, products())], 6000, 1)[0]
+                .slowest_percentile(SECOND)
+        };
+        let plain = slowest(None, None);
+        let paced = slowest(terms(40, policy), terms(60, policy));
+        let favoured = slowest(high(terms(40, policy)), terms(60, policy));
+        assert!(paced <= plain + plain / 50 && favoured <= plain + plain / 50, "{plain} {paced} {favoured}");
+        if policy == Burst && pause > 0 {
+            assert!(favoured < plain * 9 / 10, "{plain} {favoured}");
+        }
+    }
+}
