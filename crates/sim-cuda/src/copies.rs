@@ -9,6 +9,7 @@ use aliquot_sim::pointers::In;
 
 use crate::call::Call;
 use crate::driver::Driver;
+use crate::physical::Physical;
 use crate::queue::Step;
 use crate::{Outcome, require};
 
@@ -63,15 +64,38 @@ impl Driver {
         }
     }
 
+    fn behind(&self, address: DevicePtr) -> Option<(&Physical, u64)> {
+        let region = self.allocation_at(address).map(|(_, allocation)| &allocation.region);
+        region.map(|it| (&it.physical, address - it.range.start)).or_else(|| self.vmm.behind(address))
+    }
+
+    /// Copies, but for stretches that were never written: touching those would cost RAM on both sides.
+    ///
+    /// # Safety
+    /// Both spans are mapped.
+    unsafe fn copy(&self, mut to: u64, mut from: u64, mut left: u64) {
+        while left > 0 {
+            let (mut skipped, mut copied) = (0, left);
+            if let (Some((source, at)), Some((target, target_at))) = (self.behind(from), self.behind(to)) {
+                let most = left.min(source.bytes - at).min(target.bytes - target_at);
+                let (start, end) = source.written_from(at);
+                skipped = most.min(start - at);
+                copied = most.min(end - at) - skipped;
+                target.erase(target_at, skipped);
+            }
+            // SAFETY: the caller's promise.
+            unsafe { ptr::copy((from + skipped) as *const u8, (to + skipped) as *mut u8, copied as usize) };
+            (to, from, left) = (to + skipped + copied, from + skipped + copied, left - skipped - copied);
+        }
+    }
+
     /// Fails if the memory has gone since the transfer was queued.
     pub fn transfer(&self, transfer: &Transfer) -> Outcome {
         self.check_transfer(transfer)?;
         // SAFETY: device addresses were just checked, and the caller answers for host addresses.
         unsafe {
             match *transfer {
-                Transfer::Copy { to, from, bytes } => {
-                    ptr::copy(from as *const u8, to as *mut u8, bytes as usize)
-                }
+                Transfer::Copy { to, from, bytes } => self.copy(to, from, bytes),
                 Transfer::Upload { to, ref data } => ptr::copy(data.as_ptr(), to as *mut u8, data.len()),
                 Transfer::Fill { to, byte, bytes } => ptr::write_bytes(to as *mut u8, byte, bytes as usize),
                 Transfer::Words { count: 0, .. } => {}

@@ -128,6 +128,26 @@ impl Physical {
         shared.ok_or(Status::OUT_OF_MEMORY)
     }
 
+    /// The start and end of the first written stretch at or after an offset. Both may pass the end.
+    pub fn written_from(&self, offset: u64) -> (u64, u64) {
+        let seek = |from: u64, whence: i32| {
+            // SAFETY: this takes no pointer.
+            let found = unsafe { libc::lseek(self.arena().as_raw_fd(), (self.offset + from) as i64, whence) };
+            u64::try_from(found).map_or(self.bytes, |found| found - self.offset)
+        };
+        let start = seek(offset, libc::SEEK_DATA);
+        (start, if start < self.bytes { seek(start, libc::SEEK_HOLE) } else { start })
+    }
+
+    /// Zeroes bytes, and gives back the RAM behind them.
+    pub fn erase(&self, offset: u64, bytes: u64) {
+        let mode = libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_KEEP_SIZE;
+        // SAFETY: this takes no pointer.
+        unsafe {
+            libc::fallocate(self.arena().as_raw_fd(), mode, (self.offset + offset) as i64, bytes as i64)
+        };
+    }
+
     fn arena(&self) -> &File {
         self.import.as_ref().and_then(|import| import.arena.as_ref()).unwrap_or(&self.process.arena)
     }
@@ -139,13 +159,7 @@ impl Drop for Physical {
             Some(block) if self.import.is_some() => self.process.tenant.disinherit(&block),
             // Others may still read the bytes, so they stay in the memfd.
             Some(block) => self.process.tenant.disown(&block),
-            None => {
-                let mode = libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_KEEP_SIZE;
-                // SAFETY: this takes no pointer.
-                unsafe {
-                    libc::fallocate(self.arena().as_raw_fd(), mode, self.offset as i64, self.bytes as i64)
-                };
-            }
+            None => self.erase(0, self.bytes),
         }
     }
 }

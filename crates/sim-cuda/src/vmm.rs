@@ -90,6 +90,12 @@ impl VirtualMemory {
         Some((start, mapping.bytes, device.map(|device| device as usize)))
     }
 
+    /// The memory that is mapped at an address, and the offset into it.
+    pub fn behind(&self, address: DevicePtr) -> Option<(&Physical, u64)> {
+        let (start, mapping) = self.mapping_at(address)?;
+        Some((&self.memories.get(mapping.memory).ok()?.physical, address - start))
+    }
+
     pub fn is_accessible(&self, start: DevicePtr, bytes: u64) -> bool {
         let mut at = start;
         while let Some((mapped, mapping)) = self.mapping_at(at).filter(|(_, mapping)| mapping.accessible) {

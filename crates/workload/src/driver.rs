@@ -35,6 +35,7 @@ again:
 
 pub enum Failure {
     Loading(String),
+    Marks(&'static str),
     Cuda { function: &'static str, status: Status },
     Nvml { function: &'static CStr, status: u32 },
 }
@@ -49,6 +50,7 @@ impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Loading(why) => f.write_str(why),
+            Self::Marks(why) => f.write_str(why),
             Self::Cuda { function, status } => {
                 let name = Status::NAMED.iter().find(|it| it.1 == status.0).map_or("UNKNOWN", |it| it.0);
                 write!(f, "{function} failed with CUDA_ERROR_{name} ({})", status.0)
@@ -117,6 +119,8 @@ functions! {
     cuMemGetInfo(free: &mut u64, total: &mut u64);
     cuMemAlloc(address: &mut DevicePtr, bytes: u64);
     cuMemFree(address: DevicePtr);
+    cuMemcpyHtoD(to: DevicePtr, from: &u64, bytes: usize);
+    cuMemcpyDtoH(to: &mut u64, from: DevicePtr, bytes: usize);
     cuModuleLoadData(module: &mut Module, image: *const c_char);
     cuModuleGetFunction(function: &mut Function, module: Module, name: *const c_char);
     cuEventCreate(event: &mut Event, flags: u32);
@@ -167,6 +171,14 @@ impl Driver {
 
     pub fn free(&self, address: DevicePtr) -> Result<(), Failure> {
         self.0.cuMemFree(address)
+    }
+
+    pub fn write(&self, address: DevicePtr, word: u64) -> Result<(), Failure> {
+        self.0.cuMemcpyHtoD(address, &word, size_of::<u64>())
+    }
+
+    pub fn read(&self, address: DevicePtr) -> Result<u64, Failure> {
+        fetch(|word| self.0.cuMemcpyDtoH(word, address, size_of::<u64>()))
     }
 
     pub fn load_spin(&self) -> Result<Function, Failure> {

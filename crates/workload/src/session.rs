@@ -1,5 +1,6 @@
 //! What each step does.
 
+use std::hash::{BuildHasher, RandomState};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -22,12 +23,21 @@ pub struct Session {
     entered: Option<Device>,
     kernel_length: Duration,
     held: Vec<(DevicePtr, u64)>,
+    /// Where each mark is, and what it says.
+    marks: Vec<(DevicePtr, u64)>,
 }
 
 impl Session {
     pub fn start() -> Result<Self, Failure> {
         let kernel_length = Duration::from_millis(10);
-        Ok(Self { driver: Driver::load()?, device: 0, entered: None, kernel_length, held: Vec::new() })
+        Ok(Self {
+            driver: Driver::load()?,
+            device: 0,
+            entered: None,
+            kernel_length,
+            held: Vec::new(),
+            marks: Vec::new(),
+        })
     }
 
     pub fn run(&mut self, step: Step) -> Result<(), Failure> {
@@ -45,8 +55,15 @@ impl Session {
             Step::Fill(piece) => self.fill(piece)?,
             Step::Free => {
                 self.held.drain(..).try_for_each(|(address, _)| self.driver.free(address))?;
+                self.marks.clear();
                 println!("free held_mib=0");
             }
+            Step::Stamp => self.stamp()?,
+            Step::Check => self.check("check")?,
+            Step::Serve(pause) => loop {
+                self.check("serve")?;
+                thread::sleep(pause);
+            },
             Step::Burn(length) => self.burn(length)?,
             Step::Hold(length) => {
                 println!("hold held_mib={}", self.held_mib());
@@ -106,6 +123,30 @@ impl Session {
         }
         println!("fill result=refused held_mib={}", self.held_mib());
         Ok(())
+    }
+
+    fn stamp(&mut self) -> Result<(), Failure> {
+        let places =
+            self.held.iter().flat_map(|&(start, bytes)| (start..start + bytes / 8 * 8).step_by(MIB as usize));
+        let random = RandomState::new();
+        self.marks = places.map(|address| (address, random.hash_one(address))).collect();
+        self.marks.iter().try_for_each(|&(address, mark)| self.driver.write(address, mark))?;
+        println!("stamp marks={} held_mib={}", self.marks.len(), self.held_mib());
+        Ok(())
+    }
+
+    fn check(&self, step: &str) -> Result<(), Failure> {
+        if self.marks.is_empty() {
+            return Err(Failure::Marks("there is nothing to check: allocate and stamp first"));
+        }
+        let (start, mut wrong) = (Instant::now(), 0);
+        for &(address, mark) in &self.marks {
+            wrong += usize::from(self.driver.read(address)? != mark);
+        }
+        let (result, milliseconds) =
+            (if wrong == 0 { "ok" } else { "wrong" }, start.elapsed().as_secs_f64() * 1e3);
+        println!("{step} result={result} marks={} wrong={wrong} ms={milliseconds:.1}", self.marks.len());
+        if wrong == 0 { Ok(()) } else { Err(Failure::Marks("the memory has lost its contents")) }
     }
 
     fn burn(&self, length: Option<Duration>) -> Result<(), Failure> {

@@ -16,6 +16,9 @@ Runs the steps in order. Each prints one line: its name, then key=value pairs.
   alloc=SIZE     allocate, and exit with status 3 if that is refused
   fill[=SIZE]    allocate in pieces of SIZE (256Mi), then smaller ones, until refused
   free           free all that was allocated
+  stamp          write a mark of this process's own into every MiB that it holds
+  check          read the marks back, print how long that took, and exit with status 1 if one is wrong
+  serve=TIME     check for ever, sleeping for TIME in between
   kernel=TIME    set the length of the kernels that burn launches (10ms at first)
   burn[=TIME]    keep the card busy and print the share that it gave; with no time, every 2 s for ever
   hold[=TIME]    keep the memory and sleep; with no time, for ever
@@ -31,6 +34,9 @@ pub enum Step {
     Alloc(u64),
     Fill(u64),
     Free,
+    Stamp,
+    Check,
+    Serve(Duration),
     Kernel(Duration),
     Burn(Option<Duration>),
     Hold(Option<Duration>),
@@ -48,6 +54,9 @@ impl FromStr for Step {
             ("alloc", Some(text)) => size(text).map(Self::Alloc),
             ("fill", text) => text.map_or(Ok(256 * MIB), size).map(Self::Fill),
             ("free", None) => Ok(Self::Free),
+            ("stamp", None) => Ok(Self::Stamp),
+            ("check", None) => Ok(Self::Check),
+            ("serve", Some(text)) => time(text).map(Self::Serve),
             ("kernel", Some(text)) => time(text).map(Self::Kernel),
             ("burn", text) => text.map(time).transpose().map(Self::Burn),
             ("hold", text) => text.map(time).transpose().map(Self::Hold),

@@ -139,3 +139,19 @@ fn injected_errors_come_at_the_stated_interval() {
         assert_eq!(used_mib(), 4);
     });
 }
+
+#[test]
+fn a_copy_carries_written_bytes_and_zeros_alike() {
+    as_program(|| {
+        let (bytes, middle) = (1 << 30, (1 << 29) + 4097);
+        let (card, host) = (made!(cuMemAlloc_v2(bytes)), made!(cuMemHostAlloc(bytes, 0)));
+        cu!(cuMemsetD8_v2(card + middle, 7, 1));
+        cu!(cuMemsetD8_v2(card + bytes - 1, 8, 1));
+        cu!(cuMemsetD8_v2(host + 5000, 9, 1));
+        cu!(cuMemcpyDtoH_v2(host, card + 1, bytes - 1));
+        assert_eq!(
+            [5000, middle - 1, middle, bytes - 2].map(|offset| read_byte(host + offset)),
+            [0, 7, 0, 8]
+        );
+    });
+}

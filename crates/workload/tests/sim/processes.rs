@@ -71,6 +71,14 @@ fn two_busy_processes_never_get_more_than_the_card_has() {
 }
 
 #[test]
+fn marks_are_read_back_and_a_check_needs_some() {
+    let rig = Rig::new("card").unwrap();
+    let (status, text) = run(&mut workload(&rig, "alloc=64Mi alloc=100 stamp check"));
+    assert!(status == 0 && text.contains("\ncheck result=ok marks=65 wrong=0 ms="), "{text}");
+    assert_eq!(run(&mut workload(&rig, "alloc=1Mi check")).0, 1);
+}
+
+#[test]
 fn bad_input_is_named() {
     let rig = Rig::new("card").unwrap();
     let (status, text) = run(&mut workload(&rig, "burn=soon"));
