@@ -1,0 +1,108 @@
+"""Programs that load the card. Each runs between the times that it is sent, and says when its steps ended."""
+
+import json
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from harness import answer
+
+Step = Callable[[], Any]
+
+
+def products(side: int = 4096, count: int = 8) -> Step:
+    # Zeroes in float32 draw little power, so the card runs no faster for being rested.
+    factor, result = torch.zeros(2, side, side, device="cuda")
+    return lambda: [torch.mm(factor, factor, out=result) for _ in range(count)]
+
+
+def replay() -> Step:
+    step, graph = products(), torch.cuda.CUDAGraph()
+    step()
+    with torch.cuda.graph(graph):
+        step()
+    return lambda: (graph.replay(), step)
+
+
+def resnet() -> Any:
+    from torchvision.models import resnet50
+
+    return resnet50().cuda()
+
+
+def training() -> Step:
+    network, images = resnet(), torch.randn(64, 3, 224, 224, device="cuda")
+    optimizer = torch.optim.SGD(network.parameters(), lr=1e-4)
+    return lambda: (optimizer.zero_grad(), network(images).abs().mean().backward(), optimizer.step())
+
+
+def inference() -> Step:
+    network, image = resnet().eval().requires_grad_(False), torch.randn(1, 3, 224, 224, device="cuda")
+    return lambda: network(image)
+
+
+def two_streams() -> Step:
+    steps = [(torch.cuda.Stream(), products(count=4)) for _ in range(2)]
+
+    def step() -> None:
+        for stream, work in steps:
+            with torch.cuda.stream(stream):
+                work()
+        for stream, _ in steps:
+            torch.cuda.current_stream().wait_stream(stream)
+
+    return step
+
+
+LOADS: dict[str, Callable[[], Step]] = {
+    "products": products,
+    "replay": replay,
+    "long": lambda: products(10240, 1),
+    "very_long": lambda: products(18432, 1),
+    "short": lambda: products(768, 200),
+    "training": training,
+    "inference": inference,
+    "two_streams": two_streams,
+}
+
+
+def run_in_step(step: Step, until: float, pause: float) -> list[tuple[float, float]]:
+    spans = []
+    while (began := time.monotonic()) < until:
+        step()
+        torch.cuda.synchronize()
+        spans.append((began, time.monotonic()))
+        if pause:
+            time.sleep(pause)
+    return spans
+
+
+def run_ahead(step: Step, until: float) -> list[tuple[float, float]]:
+    """Never waits for the card, and reads the times from events afterwards."""
+    events = [torch.cuda.Event(enable_timing=True)]
+    events[0].record()
+    began = time.monotonic()
+    while time.monotonic() < until:
+        step()
+        events.append(torch.cuda.Event(enable_timing=True))
+        events[-1].record()
+    torch.cuda.synchronize()
+    ends = [began + events[0].elapsed_time(event) / 1000 for event in events]
+    return list(zip(ends, ends[1:]))
+
+
+def main() -> None:
+    step = LOADS[sys.argv[1]]()
+    for _ in range(30 if sys.argv[1] == "inference" else 2):
+        step()
+        torch.cuda.synchronize()
+    answer("ready")
+    for order in map(json.loads, sys.stdin):
+        time.sleep(max(0, order["from"] - time.monotonic()))
+        answer(run_ahead(step, order["until"]) if order["ahead"] else run_in_step(step, order["until"], order["pause"]))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,208 @@
+"""Measures shares of the card's time, as a program's speed in percent of its speed alone and unlimited."""
+
+import os
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from harness import Tenant, check, limits, new_folder
+
+SETTLE = 1.0
+MEASURE = 3.0
+WITHIN = 2.0
+Spans = list[list[float]]
+
+
+@dataclass
+class Load:
+    name: str
+    share: int | None = None
+    policy: str = "force"
+    high_priority: bool = False
+    ahead: bool = False
+    pause: float = 0
+    tenant: Tenant = field(init=False)
+
+    def order(self, start: float, end: float) -> None:
+        self.tenant.send({"from": start, "until": end, "ahead": self.ahead, "pause": self.pause})
+
+    def spans(self) -> Spans:
+        spans = self.tenant.receive(30)
+        if spans is None:
+            raise RuntimeError(f"{self} stopped: {self.tenant.last_words()}")
+        return spans
+
+
+started: list[Load] = []
+native_rates: dict[str, float] = {}
+
+
+def on_one_card(*loads: Load) -> tuple[Load, ...]:
+    """Starts tenants that see each other, and none of the idle ones that are kept for other measurements."""
+    folder = new_folder()
+    for load in loads:
+        more = {"ALIQUOT_CARDS_DIR": folder, "CUDA_TASK_PRIORITY": "0" if load.high_priority else "1"}
+        variables = {} if load.share is None else limits(20480, load.share, load.policy, **more)
+        load.tenant = Tenant("loads.py", [load.name], variables | {"OMP_NUM_THREADS": "1"})
+        started.append(load)
+    return loads
+
+
+def steps_between(spans: Spans, start: float, end: float) -> float:
+    """A step that lies partly outside counts in part."""
+    return sum(max(0, min(to, end) - max(since, start)) / (to - since) for since, to in spans)
+
+
+def run(loads: tuple[Load, ...], settle: float = SETTLE, seconds: float = MEASURE) -> list[float]:
+    """Steps a second of each load."""
+    start = time.monotonic() + settle
+    for load in loads:
+        load.order(0, start + seconds)
+    return [steps_between(load.spans(), start, start + seconds) / seconds for load in loads]
+
+
+def percents(loads: tuple[Load, ...], seconds: float = MEASURE) -> list[float]:
+    return [100 * rate / native_rates[load.name] for load, rate in zip(loads, run(loads, seconds=seconds))]
+
+
+def pacer_seconds(load: Load) -> float:
+    threads = Path(f"/proc/{load.tenant.process.pid}/task").iterdir()
+    ours = [thread for thread in threads if (thread / "comm").read_text().strip() == "aliquot"]
+    return sum(int((thread / "schedstat").read_text().split()[0]) for thread in ours) / 1e9
+
+
+def check_caps(loads: tuple[Load, ...], seconds: float = MEASURE) -> None:
+    began, cpu_before = time.monotonic(), [pacer_seconds(load) for load in loads]
+    got = percents(loads, seconds)
+    cpu = max(pacer_seconds(load) - before for load, before in zip(loads, cpu_before)) / (time.monotonic() - began)
+    passed = all(abs(percent - (load.share or 0)) <= WITHIN for load, percent in zip(loads, got)) and cpu < 0.02
+    name = " + ".join(f"{load.name}{' ahead' * load.ahead} {load.share}" for load in loads)
+    check(name, passed, f"{' + '.join(f'{percent:.1f}' for percent in got)}; pacing took {cpu:.1%} of a core")
+
+
+# Each part starts its tenants, yields until they are ready, and then measures.
+def caps() -> Iterator[None]:
+    names = ["products", "replay", "long", "training"]
+    groups = [on_one_card(Load(name, share)) for name in names for share in (10, 25, 60, 90)]
+    yield
+    for group in groups:
+        check_caps(group)
+
+
+def queues() -> Iterator[None]:
+    groups = [on_one_card(Load(name, 40, ahead=True)) for name in ("short", "products", "two_streams", "very_long")]
+    yield
+    for group in groups:
+        check_caps(group, 9 if group[0].name == "very_long" else MEASURE)
+
+
+def neighbours() -> Iterator[None]:
+    groups = [
+        on_one_card(Load("products", 25), Load("products", 75)),
+        on_one_card(Load("products", 10), Load("products", 20), Load("products", 40)),
+        on_one_card(Load("long", 20), Load("training", 45), Load("replay", 30)),
+    ]
+    yield
+    for group in groups:
+        check_caps(group, 4)
+
+
+def lending() -> Iterator[None]:
+    sliced = on_one_card(Load("products"), Load("products"))
+    small, large = on_one_card(Load("products", 25, "burst"), Load("products", 75, "burst"))
+    trainer = on_one_card(Load("training", 10, "burst"))
+    yield
+    for alone in ((small,), trainer):
+        [got] = percents(alone, 1.5)
+        check(f"{alone[0].name} alone", got >= 97, f"{got:.1f}")
+    plain, lent = percents(sliced, 1.5), percents((small, large), 2)
+    detail = f"{lent[0]:.1f} + {lent[1]:.1f}; plain time-slicing gives {plain[0]:.1f} + {plain[1]:.1f}"
+    check("25 + 75 together", sum(lent) >= 0.95 * sum(plain), detail)
+    wakes = time.monotonic() + 1.5
+    small.order(0, wakes + 0.7)
+    large.order(wakes, wakes + 0.7)
+    small.spans()
+    spans = large.spans()
+    first, next_ = (100 * steps_between(spans, wakes + a, wakes + b) / (b - a) for a, b in ((0, 0.2), (0.2, 0.6)))
+    first, next_ = first / native_rates["products"], next_ / native_rates["products"]
+    check("75 wakes beside 25", next_ >= 75 - WITHIN, f"{first:.1f} in its first 200 ms, {next_:.1f} in the next 400")
+
+
+def latency() -> Iterator[None]:
+    def pair(share: int | None, high_priority: bool = False) -> tuple[Load, ...]:
+        return on_one_card(
+            Load("inference", share, "burst", high_priority, pause=0.008), Load("products", share, "burst")
+        )
+
+    pairs = {"plain": pair(None), "low": pair(50), "high": pair(50, high_priority=True)}
+    free, capped = on_one_card(Load("inference"), Load("inference", 40))
+    yield
+    rates = [[run((load,), 0.05, 0.3)[0] for load in (free, capped)] for _ in range(5)]
+    speed = statistics.median(capped_rate / free_rate for free_rate, capped_rate in rates)
+    check("inference alone, capped at 40", speed >= 0.95, f"{100 * speed:.1f}")
+    times: dict[str, list[float]] = {kind: [] for kind in pairs}
+    for _ in range(2):
+        for kind, (light, heavy) in pairs.items():
+            start = time.monotonic() + 0.3
+            light.order(0, start + 3)
+            heavy.order(0, start + 3)
+            times[kind] += [1000 * (to - since) for since, to in light.spans() if since >= start]
+            heavy.spans()
+    slowest = {kind: statistics.quantiles(values, n=100)[-1] for kind, values in times.items()}
+    for kind, bound in (("low", 1.02), ("high", 1)):
+        detail = f"p50 {statistics.median(times[kind]):.2f} and p99 {slowest[kind]:.2f} ms"
+        detail += f"; plain time-slicing gives {statistics.median(times['plain']):.2f} and {slowest['plain']:.2f}"
+        check(f"inference at {kind} priority", slowest[kind] < bound * slowest["plain"], detail)
+
+
+def plot() -> Iterator[None]:
+    loads = on_one_card(Load("products", 20, "burst"), Load("products", 50, "burst"), Load("products", 30, "force"))
+    yield
+    import matplotlib.pyplot as pyplot
+
+    start, width = time.monotonic() + 0.1, 0.4
+    for load, (comes, goes) in zip(loads, ((0, 12), (2, 7), (4.5, 9.5))):
+        load.order(start + comes, start + goes)
+    pyplot.rcParams["svg.fonttype"] = "none"
+    figure, axes = pyplot.subplots(figsize=(8, 3), layout="tight")
+    middles = [tenth / 10 for tenth in range(2, 119)]
+    for load in loads:
+        spans = load.spans()
+        steps = [steps_between(spans, start + at - width / 2, start + at + width / 2) for at in middles]
+        axes.plot(
+            middles, [100 * n / width / native_rates[load.name] for n in steps], label=f"{load.share}, {load.policy}"
+        )
+    axes.set(xlabel="Seconds", ylabel="Percent of the card", ylim=(0, 105), yticks=[0, 20, 30, 50, 70, 100])
+    axes.grid(axis="y", alpha=0.3)
+    axes.legend(title="Share and policy", loc="upper center", ncols=3)
+    path = Path(os.environ.get("ALIQUOT_PLOT", "share.svg"))
+    figure.savefig(path, metadata={"Date": None, "Creator": None})
+    print(f"  wrote {path.name}")
+
+
+PARTS: dict[str, Callable[[], Iterator[None]]] = {
+    part.__name__: part for part in (caps, queues, neighbours, lending, latency, plot)
+}
+
+
+def main(parts: list[str]) -> None:
+    measurements = [PARTS[name]() for name in parts or PARTS]
+    try:
+        for measurement in measurements:
+            next(measurement)
+        natives = on_one_card(*(Load(name) for name in {load.name for load in started} - {"inference"}))
+        for load in started:
+            if load.tenant.receive(180) is None:
+                raise RuntimeError(f"{load} did not start: {load.tenant.last_words()}")
+        for load in natives:
+            [native_rates[load.name]] = run((load,), 0.3, 1.2)
+        print("  native steps:", ", ".join(f"{name} {1000 / rate:.1f} ms" for name, rate in native_rates.items()))
+        for measurement in measurements:
+            next(measurement, None)
+    finally:
+        for load in started:
+            load.tenant.process.kill()
+        for load in started:
+            load.tenant.end()
