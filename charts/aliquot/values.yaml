@@ -133,6 +133,8 @@ node:
   evict:
     overGrant: false
     withoutLibrary: false
+  # From Kubernetes 1.30, lets each agent change only its own annotations on its own node.
+  admissionPolicy: true
   # Where kubelet.sock is. Kubelet's --root-dir does not move it, but some distributions do.
   devicePluginDir: /var/lib/kubelet/device-plugins
   # Set it, usually to "nvidia", where NVIDIA's runtime is not the nodes' default.
@@ -152,7 +154,7 @@ node:
     limits: {memory: 256Mi}
   priorityClassName: system-node-critical
   podAnnotations: {}
-  # On a node without NVIDIA's driver the agent offers nothing, and waits for one.
+  # On a node without NVIDIA's driver the agent offers nothing.
   nodeSelector:
     kubernetes.io/os: linux
   tolerations:

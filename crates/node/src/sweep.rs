@@ -1,4 +1,4 @@
-//! Deletes the ledger folders and old libraries that no container can mount again.
+//! Deletes the ledger folders and old libraries that no container can mount again, and tenants' litter.
 //!
 //! Deleting too late costs a little disk, and deleting too early breaks a pod. So every doubt keeps a file.
 
@@ -35,7 +35,7 @@ impl Sweeper {
         loop {
             tokio::time::sleep(SWEEP_EVERY).await;
             let now = Instant::now();
-            let unneeded = self.unneeded_files().await;
+            let unneeded = [self.unneeded_files().await, self.store.litter()].concat();
             unneeded_since.retain(|path, _| unneeded.contains(path));
             let is_due =
                 |path: &PathBuf| now >= *unneeded_since.entry(path.clone()).or_insert(now) + UNRECORDED_FOR;

@@ -6,5 +6,6 @@ mod chaos;
 mod chart;
 mod install;
 mod monitoring;
+mod node;
 mod scheduling;
 mod slices;

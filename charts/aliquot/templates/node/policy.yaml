@@ -1,5 +1,5 @@
 {{- /* RBAC cannot say "only its own node, and only its own annotations". From Kubernetes 1.30, a policy can. */ -}}
-{{- if semverCompare ">=1.30.0" (include "aliquot.kubeVersion" .) -}}
+{{- if and .Values.node.admissionPolicy (semverCompare ">=1.30.0" (include "aliquot.kubeVersion" .)) -}}
 {{- $self := list . "node" -}}
 {{- $name := include "aliquot.name" $self -}}
 apiVersion: admissionregistration.k8s.io/v1

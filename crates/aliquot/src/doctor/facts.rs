@@ -1,5 +1,8 @@
 //! Asks the cluster everything that the checks need. It changes nothing.
 
+use std::collections::BTreeSet;
+
+use aliquot_model::Inventory;
 use anyhow::anyhow;
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
 use k8s_openapi::api::core::v1::{Node, Pod, PodSpec};
@@ -27,6 +30,8 @@ pub struct Facts {
     pub workloads: Vec<Workload>,
     /// The nodes whose labels say that they have cards.
     pub gpu_nodes: Vec<String>,
+    /// The nodes that have an inventory which this release can read.
+    pub published_nodes: BTreeSet<String>,
     pub reports: Reports,
     /// What admission made of a GPU pod, if Aliquot is installed.
     pub trial: Option<Result<PodSpec, Refusal>>,
@@ -56,7 +61,10 @@ impl Facts {
             |what: &'static str| move |error| anyhow!("cannot {what}: {}", cluster::describe(&error));
         let version = client.apiserver_version().await.map_err(cannot("reach the cluster"))?;
         let nodes = Api::<Node>::all(client.clone()).list_metadata(&ListParams::default()).await;
-        let gpu_nodes = nodes.map_err(cannot("list the nodes"))?.into_iter().filter(|node| {
+        let nodes = nodes.map_err(cannot("list the nodes"))?;
+        let published =
+            nodes.iter().filter(|node| matches!(Inventory::of_node(node.annotations()), Some(Ok(_))));
+        let gpu_nodes = nodes.iter().filter(|node| {
             let has = |&(key, value): &(&str, Option<&str>)| {
                 node.labels().get(key).is_some_and(|found| value.is_none_or(|value| found == value))
             };
@@ -65,6 +73,7 @@ impl Facts {
         let mut facts = Self {
             server_version: version.git_version,
             gpu_nodes: gpu_nodes.map(|node| node.name_any()).collect(),
+            published_nodes: published.map(|node| node.name_any()).collect(),
             workloads: workloads(client).await.map_err(cannot("list Aliquot's workloads"))?,
             reports: cluster::reports(client, |_| true).await?,
             ..Self::default()

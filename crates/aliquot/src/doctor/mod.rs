@@ -65,7 +65,7 @@ struct Checked {
 /// A check that has nothing to look at finds nothing, and is not shown.
 type Check = fn(&Facts) -> Option<Finding>;
 
-const CHECKS: [(&str, Check); 12] = [
+const CHECKS: [(&str, Check); 13] = [
     ("kubernetes", services::kubernetes),
     ("installation", services::installation),
     ("node-agents", nodes::agents),
@@ -73,6 +73,7 @@ const CHECKS: [(&str, Check); 12] = [
     ("driver", nodes::driver),
     ("cards", nodes::cards),
     ("device-plugin", nodes::device_plugin),
+    ("inventory", nodes::inventory),
     ("rival-plugin", nodes::rival_plugin),
     ("webhook", services::webhook),
     ("certificate", services::certificate),

@@ -53,8 +53,8 @@ pub fn container_runtime(facts: &Facts) -> Option<Finding> {
     {
         return Some(Finding::failed(
             format!("containers do not get NVIDIA's libraries on {nodes}"),
-            "Install the driver and the NVIDIA Container Toolkit. If its runtime is not the default, set \
-             node.runtimeClassName and webhook.gpuPodRuntimeClassName to nvidia.",
+            "Install the driver and the NVIDIA Container Toolkit, then restart the agents. If its runtime \
+             is not the default, set node.runtimeClassName and webhook.gpuPodRuntimeClassName to nvidia.",
         ));
     }
     let agents_class = facts.workload("node").and_then(|node| node.pod.runtime_class_name.as_ref());
@@ -115,6 +115,20 @@ pub fn device_plugin(facts: &Facts) -> Option<Finding> {
             ),
         ),
         None => Finding::ok(format!("serves {}", facts.resource_name())),
+    })
+}
+
+pub fn inventory(facts: &Facts) -> Option<Finding> {
+    let nodes = serving(facts)?.into_iter().map(|(node, _)| node.clone());
+    Some(match some_of(nodes.filter(|node| !facts.published_nodes.contains(node))) {
+        Some(nodes) => Finding::failed(
+            format!("the scheduler cannot see the cards of {nodes}"),
+            format!(
+                "Something keeps the agent from annotating its node. See: {}",
+                facts.logs_command("node")
+            ),
+        ),
+        None => Finding::ok("every node with cards has published them"),
     })
 }
 
@@ -187,6 +201,14 @@ mod tests {
     fn nvml_that_loads_and_fails_is_the_drivers_fault() {
         let facts = cluster(vec![without_driver("cannot start NVML: version mismatch")], &[]);
         assert_eq!(runtime_and_driver(&facts), [Some(Fine), Some(Failed)]);
+    }
+
+    #[test]
+    fn cards_that_the_scheduler_cannot_see_are_a_fault() {
+        let mut facts = cluster(vec![working(), without_driver(NO_NVML)], &[]);
+        assert_eq!(inventory(&facts).unwrap().detail, "the scheduler cannot see the cards of node0");
+        facts.published_nodes.insert("node0".into());
+        assert_eq!(inventory(&facts).unwrap().status, Fine);
     }
 
     #[test]

@@ -17,13 +17,15 @@ use super::{CardInfo, CardReading, GpuProcess, Reading};
 use crate::report::NO_NVML;
 
 /// A card that was reset or plugged in again has a new handle, which only a new session finds.
-const RELOAD_AFTER: Duration = Duration::from_secs(15);
+/// Starting one is slow, so the wait doubles while the fault lasts.
+const FIRST_RELOAD: Duration = Duration::from_secs(3);
+const LATEST_RELOAD: Duration = Duration::from_secs(60);
 const MOST_XIDS_A_READING: usize = 256;
 /// The number that NVML gives an Xid that it does not know.
 const UNKNOWN_XID: u64 = 999;
 
 pub fn serve(requests: &Receiver<Sender<Reading>>) {
-    let mut seen = BTreeMap::new();
+    let (mut seen, mut reload_after) = (BTreeMap::new(), FIRST_RELOAD);
     loop {
         let nvml = Nvml::init();
         let mut session = nvml.as_ref().map(Session::open);
@@ -36,7 +38,10 @@ pub fn serve(requests: &Receiver<Sender<Reading>>) {
             };
             add_missing_cards(&mut reading, &mut seen);
             let _ = answer.send(reading);
-            if !sound && opened.elapsed() > RELOAD_AFTER {
+            if sound {
+                reload_after = FIRST_RELOAD;
+            } else if opened.elapsed() > reload_after {
+                reload_after = LATEST_RELOAD.min(2 * reload_after);
                 break;
             }
         }

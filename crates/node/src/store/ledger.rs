@@ -1,7 +1,8 @@
 //! Reads a container's ledger. The container can put anything in its place, so nothing here may
 //! block, follow a link, open a device or trust a size.
 
-use std::collections::BTreeSet;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::ops::Range;
 use std::os::fd::AsRawFd;
@@ -9,13 +10,14 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::time::Duration;
 
-use aliquot_ledger::{LEDGER_BYTES, Snapshot};
+use aliquot_ledger::Snapshot;
 use aliquot_limits::{CardUuid, paths};
 use rustix::fs::{FileType, Mode, OFlags};
 use rustix::process::{Flock, FlockType, fcntl_getlk};
 
 /// Far above the number of processes that fit on a card.
 const MOST_LOCKS: usize = 2048;
+const PAGE: usize = 4096;
 
 /// What a ledger claims. It is good for reports, and never for a decision against another tenant.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -41,10 +43,15 @@ pub struct LedgerCard {
 pub fn read(ledger_dir: &Path) -> Ledger {
     let Some(file) = open(ledger_dir) else { return Ledger::default() };
     let locks = locks(&file);
-    let mut bytes = vec![0; LEDGER_BYTES];
+    // Only a few of the file's pages are in use. A mapping would fault if the tenant truncated it.
+    let pages = RefCell::new(BTreeMap::new());
+    let word = |offset: usize| {
+        let mut pages = pages.borrow_mut();
+        let page = pages.entry(offset / PAGE).or_insert_with(|| read_page(&file, offset / PAGE));
+        page[offset % PAGE..].first_chunk().map_or(0, |word| u64::from_le_bytes(*word))
+    };
     let is_locked = |offset| locks.iter().any(|(range, _)| range.contains(&offset));
-    let snapshot =
-        file.read_exact_at(&mut bytes, 0).ok().and_then(|()| Snapshot::parse_live(&bytes, is_locked).ok());
+    let snapshot = Snapshot::read(word, is_locked).ok();
     let cards = snapshot.iter().flat_map(Snapshot::cards).map(|card| LedgerCard {
         uuid: card.uuid,
         used_bytes: card.used_bytes,
@@ -54,6 +61,13 @@ pub fn read(ledger_dir: &Path) -> Ledger {
         refusals: card.refusals,
     });
     Ledger { holders: locks.iter().filter_map(|&(_, pid)| pid).collect(), cards: cards.collect() }
+}
+
+/// What cannot be read is zeroes.
+fn read_page(file: &File, number: usize) -> Vec<u8> {
+    let mut page = vec![0; PAGE];
+    let _ = file.read_at(&mut page, (number * PAGE) as u64);
+    page
 }
 
 pub fn is_in_use(ledger_dir: &Path) -> bool {

@@ -18,7 +18,7 @@ mod remove;
 
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{ErrorKind, Write};
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -26,6 +26,10 @@ use aliquot_limits::paths;
 use anyhow::{Context, ensure};
 pub use remove::remove_tree;
 use sha2::{Digest, Sha256};
+
+const LARGEST_SHARED_FILE: u64 = 1 << 20;
+/// Bounds the work of one look at the shared folder, which should hold a file for each card.
+const MOST_SHARED_FILES: usize = 1024;
 
 pub struct Store {
     root: PathBuf,
@@ -103,6 +107,16 @@ impl Store {
         let mut libraries = list(&self.layout.join("libraries"));
         libraries.retain(|library| library.file_stem() != self.library.file_stem());
         libraries
+    }
+
+    /// What a tenant has left in the shared folder that is no small file for all to write. It would fill
+    /// the tmpfs, or stand where the next tenants need to meet.
+    pub fn litter(&self) -> Vec<PathBuf> {
+        let belongs = |file: fs::Metadata| {
+            file.is_file() && file.len() <= LARGEST_SHARED_FILE && file.mode() & 0o666 == 0o666
+        };
+        let entries = fs::read_dir(&self.cards_dir).into_iter().flatten().flatten().take(MOST_SHARED_FILES);
+        entries.filter(|entry| !entry.metadata().is_ok_and(belongs)).map(|entry| entry.path()).collect()
     }
 
     pub fn remove_all(&self) -> std::io::Result<()> {
@@ -183,6 +197,20 @@ mod tests {
         let modes =
             [&dir.path().join("aliquot"), &files.library, &files.ledger_dir, &dir.path().join("run/cards")];
         assert_eq!(modes.map(|path| mode(path)), [0o700, 0o555, 0o777, 0o1777]);
+    }
+
+    #[test]
+    fn only_small_open_files_belong_in_the_shared_folder() {
+        let dir = tempfile::tempdir().unwrap();
+        let (store, cards) = (store(dir.path(), b"\x7fELF"), dir.path().join("run/cards"));
+        for (name, length, mode) in [("good", 8192, 0o666), ("huge", 1 << 30, 0o666), ("private", 0, 0o600)] {
+            File::create(cards.join(name)).unwrap().set_len(length).unwrap();
+            set_mode(&cards.join(name), mode).unwrap();
+        }
+        std::os::unix::fs::symlink("good", cards.join("link")).unwrap();
+        let mut litter = store.litter();
+        litter.sort();
+        assert_eq!(litter, ["huge", "link", "private"].map(|name| cards.join(name)));
     }
 
     #[test]

@@ -1,0 +1,115 @@
+//! The node agent, on real kubelets.
+
+mod cards;
+mod restarts;
+mod watch;
+
+use std::fs;
+use std::path::PathBuf;
+
+use aliquot_e2e::{Cluster, SYSTEM_NAMESPACE, Value, eventually, repository};
+
+/// Puts the release and the simulated cards back as they were, even if the test fails.
+struct Restore<'a> {
+    cluster: &'a Cluster,
+    reinstall: bool,
+}
+
+impl Drop for Restore<'_> {
+    fn drop(&mut self) {
+        for node in aliquot_e2e::NODES {
+            set_cards(self.cluster, node, &usual_cards(node));
+        }
+        self.cluster.try_kubectl(&["label", "node", "node2", "pool-"]).ok();
+        if let Err(error) = self.cluster.try_control(&[if self.reinstall { "install" } else { "ready" }]) {
+            eprintln!("restoring the cluster: {error}");
+        }
+    }
+}
+
+/// Two scenarios, one on each node, share the time that an upgrade and its undoing take.
+#[test]
+fn the_operators_settings_and_the_watch_from_outside() {
+    let cluster = Cluster::exclusive();
+    let _restore = Restore { cluster: &cluster, reinstall: true };
+    set_cards(&cluster, "node2", &cards::eight_large_cards());
+    cluster.install(&[
+        "--set-json",
+        cards::OVERRIDES,
+        "--set=node.xidRecoverySeconds=4,node.evict.overGrant=true",
+    ]);
+    std::thread::scope(|scope| {
+        scope.spawn(|| cards::settings_follow_labels_and_a_card_recovers_from_an_xid(&cluster));
+        watch::use_is_attributed_and_escapes_are_reported_or_evicted(&cluster);
+    });
+}
+
+fn usual_cards(node: &str) -> String {
+    fs::read_to_string(repository(&format!("e2e/cards/{node}.conf"))).unwrap()
+}
+
+fn set_cards(cluster: &Cluster, node: &str, cards: &str) {
+    let draft = cluster.sim_folder(node).join("cards.draft");
+    fs::write(&draft, cards).unwrap();
+    fs::rename(&draft, draft.with_extension("conf")).unwrap();
+}
+
+fn plugin_folder(cluster: &Cluster, node: &str) -> PathBuf {
+    cluster.var_lib(node).join("kubelet/device-plugins")
+}
+
+fn agent(cluster: &Cluster, node: &str) -> Value {
+    let found = cluster.service_pods("node").into_iter().find(|pod| pod["spec"]["nodeName"] == node);
+    found.unwrap_or_else(|| panic!("{node} has no agent"))
+}
+
+/// Waits until the node's inventory passes the check, and returns its cards.
+#[track_caller]
+fn await_cards(cluster: &Cluster, node: &str, what: &str, check: impl Fn(&[Value]) -> bool) -> Vec<Value> {
+    eventually(what, || {
+        let node = cluster.get(&["node", node]);
+        let text = node["metadata"]["annotations"]["aliquot.dev/cards"].as_str().ok_or("no inventory")?;
+        let cards = serde_json::from_str::<Value>(text).unwrap()["cards"].as_array().unwrap().clone();
+        if check(&cards) { Ok(cards) } else { Err(text.to_string()) }
+    })
+}
+
+#[track_caller]
+fn await_health<const N: usize>(cluster: &Cluster, node: &str, expected: [bool; N]) {
+    let what = format!("the health of {node}'s cards to be {expected:?}");
+    await_cards(cluster, node, &what, |cards| cards.iter().map(|card| &card["healthy"]).eq(&expected));
+}
+
+/// The value of the node's series that has this name and every one of these labels.
+fn metric(cluster: &Cluster, node: &str, name: &str, labels: &[(&str, &str)]) -> Result<f64, String> {
+    let pod = agent(cluster, node)["metadata"]["name"].as_str().unwrap().to_string();
+    let path = format!("/api/v1/namespaces/{SYSTEM_NAMESPACE}/pods/{pod}:9394/proxy/metrics");
+    let page = cluster.try_kubectl(&["get", "--raw", &path])?;
+    let has_labels =
+        |line: &&str| labels.iter().all(|(key, value)| line.contains(&format!("{key}=\"{value}\"")));
+    let series = page.lines().filter(|line| line.starts_with(&format!("{name}{{"))).find(has_labels);
+    series.and_then(|line| line.rsplit(' ').next()?.parse().ok()).ok_or(format!("no such series of {name}"))
+}
+
+#[track_caller]
+fn await_metric(
+    cluster: &Cluster,
+    node: &str,
+    name: &str,
+    labels: &[(&str, &str)],
+    check: impl Fn(f64) -> bool,
+) {
+    eventually(&format!("{name} of {labels:?}"), || {
+        let value = metric(cluster, node, name, labels)?;
+        if check(value) { Ok(()) } else { Err(value.to_string()) }
+    });
+}
+
+#[track_caller]
+fn await_node_event(cluster: &Cluster, node: &str, reason: &str, text: &str) {
+    eventually(&format!("a {reason} event on {node}"), || {
+        let selector = format!("involvedObject.name={node},reason={reason}");
+        let events = cluster.kubectl(&["get", "events", "--field-selector", &selector]);
+        if events.contains(text) { Ok(()) } else { Err(events) }
+    });
+}

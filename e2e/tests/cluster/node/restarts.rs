@@ -1,0 +1,104 @@
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+
+use aliquot_e2e::{Cluster, Pod, Value, eventually, field, run};
+
+use super::{Restore, agent, await_health, plugin_folder};
+
+const NODE: &str = "node1";
+
+/// Starts the API server again, even if the test fails.
+struct ApiServerDown<'a>(&'a Cluster);
+
+impl Drop for ApiServerDown<'_> {
+    fn drop(&mut self) {
+        self.0.try_control(&["start", "control", "apiserver"]).ok();
+    }
+}
+
+/// The slots that kubelet has recorded, and when it last did.
+fn recorded_slots(cluster: &Cluster) -> (Vec<String>, (i64, i64)) {
+    let path = plugin_folder(cluster, NODE).join("kubelet_internal_checkpoint");
+    let written = fs::metadata(&path).map(|file| (file.ctime(), file.ctime_nsec())).unwrap();
+    let mut checkpoint: Value = serde_json::from_slice(&fs::read(path).unwrap()).unwrap();
+    let mut slots: Vec<String> =
+        serde_json::from_value(checkpoint["Data"]["RegisteredDevices"]["nvidia.com/gpu"].take())
+            .unwrap_or_default();
+    slots.sort();
+    (slots, written)
+}
+
+/// Waits until the plugin has made its socket anew, and kubelet has since recorded the same slots.
+fn disturb(cluster: &Cluster, what: &str, action: impl FnOnce()) {
+    let socket_made = || {
+        fs::metadata(plugin_folder(cluster, NODE).join("aliquot.sock"))
+            .map(|file| (file.ctime(), file.ctime_nsec()))
+    };
+    let ((slots, _), old_socket) = (recorded_slots(cluster), socket_made().unwrap());
+    assert!(slots.len() >= 20, "{slots:?}");
+    action();
+    eventually(&format!("the plugin to register after {what}"), || {
+        let (socket, (now, written)) =
+            (socket_made().map_err(|error| error.to_string())?, recorded_slots(cluster));
+        if socket != old_socket && written >= socket && now == slots {
+            Ok(())
+        } else {
+            Err(format!("{now:?}"))
+        }
+    });
+}
+
+/// Through containerd, so it works without the API server.
+fn kill_container(cluster: &Cluster, pod: &Value) {
+    let id =
+        pod["status"]["containerStatuses"][0]["containerID"].as_str().unwrap().rsplit('/').next().unwrap();
+    run(cluster.command_on(NODE, "ctr").args([
+        "--namespace",
+        "k8s.io",
+        "tasks",
+        "kill",
+        "--signal",
+        "KILL",
+        id,
+    ]));
+}
+
+#[test]
+fn pods_outlive_restarts_of_kubelet_and_of_the_plugin_without_the_api_server() {
+    let cluster = Cluster::exclusive();
+    let _restore = Restore { cluster: &cluster, reinstall: false };
+    let namespace = cluster.namespace("restarts");
+    let tenant = |name, mib| {
+        let pod = Pod::new(name, "exec aliquot-workload sizes fill=64Mi hold").slice(mib, 0).on_node(NODE);
+        pod.edit(|pod| pod["spec"]["restartPolicy"] = "Always".into())
+    };
+    namespace.submit([tenant("steady", 2048), tenant("crashing", 3072)]);
+    namespace.await_log("steady", "hold ");
+    let first_run = namespace.await_log("crashing", "hold ");
+    let (agent, crashing) = (agent(&cluster, NODE), namespace.await_phase("crashing", "Running"));
+
+    {
+        let _down = ApiServerDown(&cluster);
+        cluster.control(&["stop", "control", "apiserver"]);
+        disturb(&cluster, "its own crash", || kill_container(&cluster, &agent));
+    }
+    disturb(&cluster, "kubelet restarted twice", || {
+        cluster.control(&["restart", NODE, "kubelet"]);
+        cluster.control(&["restart", NODE, "kubelet"]);
+    });
+
+    kill_container(&cluster, &crashing);
+    let restarts = |name| namespace.pod(name)["status"]["containerStatuses"][0]["restartCount"].take();
+    eventually(
+        "the container to restart",
+        || if restarts("crashing") == 1 { Ok(()) } else { Err("not yet") },
+    );
+    let second_run = namespace.await_log("crashing", "hold ");
+    assert_eq!(field::<u64>(&second_run, "sizes", "total_mib"), 3072);
+    assert_eq!(field::<u64>(&second_run, "hold", "held_mib"), field::<u64>(&first_run, "hold", "held_mib"));
+    assert_eq!(restarts("steady"), 0);
+
+    await_health(&cluster, NODE, [true, true]);
+    namespace.submit([tenant("late", 1024)]);
+    assert_eq!(field::<u64>(&namespace.await_log("late", "hold "), "sizes", "total_mib"), 1024);
+}
