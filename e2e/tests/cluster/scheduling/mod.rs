@@ -4,4 +4,5 @@ mod bursts;
 mod faults;
 mod fleet;
 mod preemption;
+mod resize;
 mod rules;
