@@ -75,6 +75,9 @@ pub fn fits(node: &Node, demand: &Demand) -> bool {
 fn choose(node: &Node, demand: &Demand, scorer: &mut dyn Scorer) -> Option<(Vec<CardSet>, Option<Cost>)> {
     let acceptable = demand.acceptable(node);
     let containers = demand.request.containers.as_slice();
+    if containers.is_empty() {
+        return Some((Vec::new(), None));
+    }
     if let [only] = containers
         && only.cards == 1
     {

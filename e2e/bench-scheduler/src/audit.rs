@@ -48,6 +48,7 @@ impl Packing {
             let request = shape.request();
             let demand = Demand::new(&request, shape.host);
             scorer.observe(&demand);
+            scorer.survey(&mut nodes.iter());
             let roomy = nodes.iter().enumerate().filter(|(_, node)| node.host_free().holds(shape.host));
             let found = roomy.filter_map(|(at, node)| Some((at, place(node, &demand, &mut *scorer)?)));
             let Some((at, placement)) = found.min_by_key(|(_, placement)| placement.cost) else {

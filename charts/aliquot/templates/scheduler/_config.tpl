@@ -38,6 +38,10 @@ profiles:
       # Replicas are packed unless they ask to be spread.
       - name: PodTopologySpread
         args: {defaultingType: List}
+      # Nodes advertise only slots. The extender counts the rest.
+      - name: NodeResourcesFit
+        args:
+          ignoredResources: {{ omit .Values.resourceNames "gpu" | values | sortAlpha | toJson }}
 extenders:
   - urlPrefix: http://127.0.0.1:9395
     filterVerb: filter
@@ -47,9 +51,4 @@ extenders:
     weight: 20
     nodeCacheCapable: true
     httpTimeout: 30s
-    managedResources:
-      {{- range $role, $name := .Values.resourceNames }}
-      - name: {{ $name | quote }}
-        ignoredByScheduler: {{ ne $role "gpu" }}
-      {{- end }}
 {{- end }}

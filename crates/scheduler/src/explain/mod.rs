@@ -139,8 +139,7 @@ async fn describe_nodes(
     request: &PodRequest,
     names: ResourceNames,
 ) -> anyhow::Result<()> {
-    let mut index =
-        Index::new(Settings { names, ..Settings::default() }, PlacementPolicy::default().scorer());
+    let mut index = Index::new(Settings { names, ..Settings::default() }, PlacementPolicy::Binpack.scorer());
     let (mut nodes, mut without_cards) = (Vec::new(), 0);
     list(Api::<Node>::all(client.clone()), |event| {
         match &event {

@@ -62,9 +62,6 @@ impl Index {
             Ok(admitted) => admitted,
             Err(reason) => return Verdict::refused(reason),
         };
-        if request.containers.is_empty() {
-            return Verdict::Fits(nodes.to_vec());
-        }
         let held = self.books.booking(&uid).cloned();
         self.rebook(&uid, None);
         self.scorer.survey(&mut self.books.nodes().map(|node| &node.state));
@@ -83,6 +80,11 @@ impl Index {
             }
         }
         let Some((name, node, placement)) = best else {
+            // A pod with no GPU is steered away from the CPU and memory that cards need, but never refused.
+            if request.containers.is_empty() {
+                self.set_step(&uid, Step::Queued);
+                return Verdict::Fits(nodes.to_vec());
+            }
             return Verdict::Refused(self.refuse(pod, &demand, nodes, held, now));
         };
         if best_of_kind.len() > 1 {
@@ -99,7 +101,9 @@ impl Index {
     /// Scores from 1 to 10; nodes that are left out have 0. Only the best nodes get 10, and each step
     /// down covers twice as many costs, so that the few points tell the front runners apart.
     pub fn prioritize<'a>(&mut self, pod: &Pod, nodes: &[&'a str]) -> Vec<(&'a str, u32)> {
-        let Ok(Some(request)) = pod.request(&self.settings.names) else { return Vec::new() };
+        let Ok(request) = pod.request(&self.settings.names).map(Option::unwrap_or_default) else {
+            return Vec::new();
+        };
         let demand = Demand { request: &request, host: pod.host(), allowance: self.allowance(pod.uid()) };
         let cost = |&name: &&'a str| {
             Some((place(&self.books.node(name)?.state, &demand, &mut *self.scorer)?.cost, name))
@@ -128,9 +132,7 @@ impl Index {
         );
         let uid = self.enter(pod);
         let waiting = self.waiting.entry(uid.clone()).or_insert_with(|| {
-            if !request.containers.is_empty() {
-                self.scorer.observe(&Demand::new(&request, pod.host()));
-            }
+            self.scorer.observe(&Demand::new(&request, pod.host()));
             Waiting {
                 request: request.clone(),
                 step: Step::Queued,

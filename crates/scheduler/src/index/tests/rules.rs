@@ -89,8 +89,8 @@ fn a_scoped_quota_of_zero_blocks_only_the_pods_in_its_scope() {
 fn a_pod_that_asks_for_no_gpu_or_is_ignored_gets_no_grant() {
     let mut world = World::new();
     let ignored = with(pod("a", 1000), &["metadata", "labels", "hami.io/webhook"], "ignore");
-    assert_eq!(world.offered(&ignored), NODES);
-    assert_eq!(world.bind(&ignored, "node2", Written::Yes)["metadata"], ignored["metadata"]);
+    assert_eq!(world.offered(&ignored), ["node1"]);
+    assert_eq!(world.bind(&ignored, "node1", Written::Yes)["metadata"], ignored["metadata"]);
     assert_eq!(world.booked(), [0, 0]);
 }
 
@@ -106,4 +106,14 @@ fn init_containers_count_the_same_before_and_after_a_restart() {
     world.offered(&asking);
     restarted.relist(&[&world.bind(&asking, "node1", Written::Yes)]);
     assert_eq!([world.booked(), restarted.booked()], [[8000, 0]; 2]);
+}
+
+#[test]
+fn a_pod_with_no_gpu_may_go_to_a_node_with_no_cards_or_one_not_yet_known() {
+    let (mut world, plain) = (World::new(), with(pod("a", 0), &["metadata", "annotations"], json!({})));
+    world.index.on_node(Event::Apply(typed(&json!({"metadata": {"name": "cpus"}}))));
+    for node in ["cpus", "brand-new"] {
+        assert_eq!(world.index.filter(&typed(&plain), &[node], world.now), Verdict::Fits(vec![node]));
+    }
+    world.bind(&plain, "brand-new", Written::Yes);
 }
