@@ -73,6 +73,13 @@ impl FromStr for Memory {
     }
 }
 
+impl Memory {
+    /// Reads memory that is written as a resource.
+    pub fn from_quantity(text: &str) -> Result<Self, AmountError> {
+        Self::from_resource(text)
+    }
+}
+
 impl Amount for Memory {
     fn from_resource(text: &str) -> Result<Self, AmountError> {
         let millis = quantity_millis(text).ok_or(AmountError::NotMemory)?;

@@ -154,6 +154,26 @@ fn a_running_pod_can_be_copied_resized_and_debugged_but_keeps_its_grant() {
 }
 
 #[test]
+fn a_manifest_that_admission_rewrote_can_be_applied_again() {
+    let cluster = Cluster::shared();
+    let namespace = cluster.namespace("apply");
+    let apply = |memory: &str, preload: &str| {
+        let pod = idle("tenant").on_node("nowhere").limit("nvidia.com/gpumem", memory).edit(|pod| {
+            pod["spec"]["schedulerName"] = json!("hami-scheduler");
+            pod["spec"]["containers"][0]["env"] =
+                json!([{"name": "LD_PRELOAD", "value": preload}, {"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"}]);
+        });
+        try_run(namespace.command().args(["apply", "--validate=false", "-f", "-"]), &pod.0.to_string())
+    };
+    apply("8Gi", "/a.so").unwrap();
+    let admitted = namespace.pod("tenant")["spec"].take();
+    apply("8Gi", "/a.so").unwrap();
+    assert_eq!(namespace.pod("tenant")["spec"], admitted);
+    assert_refused(apply("4Gi", "/a.so"), "is invalid");
+    assert_refused(apply("8Gi", "/b.so"), "is invalid");
+}
+
+#[test]
 fn only_gpu_pods_are_held_back_while_the_webhook_is_down() {
     struct Down<'a>(&'a Cluster, String);
     impl Drop for Down<'_> {

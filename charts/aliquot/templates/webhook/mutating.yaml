@@ -30,3 +30,12 @@ webhooks:
         expression: |-
           oldObject.spec.schedulerName == {{ quote .Values.schedulerName }} &&
           {{- include "aliquot.cel.asksForGpu" . | nindent 10 }}
+  # Only a convenience: `kubectl apply` sends back the fields that pods.aliquot.dev rewrote.
+  - name: reapplied-pods.aliquot.dev
+    {{- include "aliquot.webhook.call" (list . "/mutate") | nindent 4 }}
+    failurePolicy: Ignore
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods]}
+    matchConditions:
+      - name: changes-the-spec
+        expression: oldObject.spec.schedulerName == {{ quote .Values.schedulerName }} && object.spec != oldObject.spec

@@ -8,6 +8,7 @@ mod ephemeral;
 mod guard;
 mod inject;
 mod mounts;
+mod reapply;
 mod resize;
 mod routing;
 
@@ -41,6 +42,7 @@ pub fn mutate(rules: &Rules, request: &Request) -> Result<Admitted, Refusal> {
             }
             Ok(inject::prepare(rules, &pod, &request.object)?)
         }
+        (Operation::Update, "") => Ok(reapply::keep_rewrites(rules, &old_and_new(request)?.0, request)),
         (Operation::Update, "ephemeralcontainers") => {
             let (old, new) = old_and_new(request)?;
             Ok(ephemeral::keep_off_cards(rules, &old, &new, &request.object)?)

@@ -6,11 +6,12 @@ use serde_json::{Value, json};
 use super::{Rules, edit_list, member};
 
 const HAMI_SCHEDULER: &str = "hami-scheduler";
+const REPLACED: [&str; 3] = ["", "default-scheduler", HAMI_SCHEDULER];
 
 pub(super) fn route(rules: &Rules, spec: &mut Value) -> Result<(), RequestError> {
     let ours = rules.scheduler_name.as_str();
     let named = spec["schedulerName"].as_str().unwrap_or_default();
-    if !["", "default-scheduler", HAMI_SCHEDULER, ours].contains(&named) {
+    if named != ours && !REPLACED.contains(&named) {
         let problem = format!("only {ours} can place a GPU request; remove the field, or write {ours}");
         return Err(RequestError::new("spec.schedulerName", named, problem));
     }
@@ -23,6 +24,12 @@ pub(super) fn route(rules: &Rules, spec: &mut Value) -> Result<(), RequestError>
         require_node(spec, node);
     }
     Ok(())
+}
+
+pub(super) fn keep_scheduler(rules: &Rules, spec: &mut Value) {
+    if REPLACED.iter().any(|name| spec["schedulerName"] == *name) {
+        *member(spec, "schedulerName") = json!(rules.scheduler_name);
+    }
 }
 
 /// A pod with no GPU that names HAMi's scheduler would wait for it for ever.

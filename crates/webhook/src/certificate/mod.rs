@@ -71,19 +71,47 @@ impl ResolvesServerCert for Current {
 /// Serves what the folder holds. While that is unreadable, the last good certificate stays in use.
 pub async fn follow_folder(folder: PathBuf, serving: Serving) -> anyhow::Result<()> {
     loop {
-        match read_folder(&folder).await {
-            Ok(key) if serving.has(&key) => {}
-            Ok(key) => serving.install(key),
-            Err(error) => {
-                warn!(folder = %folder.display(), error = format!("{error:#}"), "cannot load the certificate")
-            }
+        if let Err(error) = load_folder(&folder, &serving).await {
+            warn!(folder = %folder.display(), error = format!("{error:#}"), "cannot load the certificate");
         }
         tokio::time::sleep(FOLDER_POLL).await;
     }
 }
 
-async fn read_folder(folder: &Path) -> anyhow::Result<CertifiedKey> {
+async fn load_folder(folder: &Path, serving: &Serving) -> anyhow::Result<()> {
     let read =
         async |name| tokio::fs::read(folder.join(name)).await.with_context(|| format!("cannot read {name}"));
-    identity::certified_key(&read(CERTIFICATE).await?, &read(KEY).await?)
+    let key = identity::certified_key(&read(CERTIFICATE).await?, &read(KEY).await?)?;
+    if !serving.has(&key) {
+        serving.install(key);
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use rustls::pki_types::UnixTime;
+
+    use super::identity::{Identity, certified_key};
+    use super::*;
+
+    #[tokio::test]
+    async fn a_folder_is_followed_and_a_half_written_one_changes_nothing() {
+        let folder = tempfile::tempdir().unwrap();
+        let write = |name, pem: &[u8]| std::fs::write(folder.path().join(name), pem).unwrap();
+        let ready = Readiness::new("a certificate");
+        let serving = Serving::new(ready.clone(), Metrics::registered(&mut Default::default()));
+        let serves =
+            |identity: &Identity| serving.has(&certified_key(&identity.certificate, &identity.key).unwrap());
+        let [first, second] = [(); 2].map(|()| Identity::issue("webhook.svc", UnixTime::now()).unwrap());
+
+        assert!(load_folder(folder.path(), &serving).await.is_err() && !ready.is_met());
+        write(CERTIFICATE, &first.certificate);
+        write(KEY, &first.key);
+        assert!(load_folder(folder.path(), &serving).await.is_ok() && ready.is_met() && serves(&first));
+        write(CERTIFICATE, &second.certificate);
+        assert!(load_folder(folder.path(), &serving).await.is_err() && serves(&first));
+        write(KEY, &second.key);
+        assert!(load_folder(folder.path(), &serving).await.is_ok() && serves(&second));
+    }
 }
