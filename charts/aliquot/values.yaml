@@ -121,7 +121,13 @@ node:
   reservedMemory: 0
   # Cards that Aliquot leaves alone, by index or UUID.
   hiddenCards: []
-  # The three settings above, for the nodes that a label selector matches. Later entries win.
+  # Lets pods that ask for elastic memory oversubscribe a card. It is off until both are raised.
+  elastic:
+    # The most that a card's grants may total, as a multiple of its memory.
+    overcommit: 1
+    # The most that a node's elastic grants may total. Parked memory takes up to this much of its RAM.
+    hostMemory: 0
+  # The settings above, for the nodes that a label selector matches. Later entries win.
   #   - selector: {matchLabels: {pool: notebooks}}
   #     slotsPerCard: 20
   overrides: []

@@ -40,6 +40,20 @@ pub struct Card {
     pub numa_node: Option<u32>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub nvlinks: Vec<NvLink>,
+    /// Absent where the card takes no elastic containers.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub elastic: Option<ElasticOffer>,
+}
+
+/// How much elastic memory the operator allows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct ElasticOffer {
+    /// The most that all grants may total, in percent of the card's memory. It is above 100.
+    #[serde(rename = "overcommitPercent")]
+    pub overcommit_percent: u32,
+    /// The most that the elastic grants of the whole node may total. Each of its cards says the same.
+    #[serde(rename = "hostMiB")]
+    pub host_mib: u32,
 }
 
 /// The NVLinks from one card to another of the same node.

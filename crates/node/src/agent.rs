@@ -20,7 +20,7 @@ use crate::watch::{Config, Health, Inputs, Outputs, Watch};
 use crate::{Options, cluster, metrics, retire};
 
 /// After the node closes, pods that were already bound to it get this long to be admitted.
-const LAST_ALLOCATIONS: Duration = Duration::from_secs(1);
+const LAST_ALLOCATIONS: Duration = Duration::from_secs(2);
 const EVICTION_QUEUE: usize = 256;
 
 pub async fn run(options: Options) -> anyhow::Result<()> {

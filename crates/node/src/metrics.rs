@@ -35,14 +35,19 @@ const CARD: [Metric<CardReport>; 5] = [
 ];
 
 #[rustfmt::skip]
-const USE: [Metric<CardUse>; 7] = [
+const USE: [Metric<CardUse>; 12] = [
     ("aliquot_container_memory_granted_bytes", Gauge, "Memory granted", |on| Some(on.granted_bytes as f64)),
-    ("aliquot_container_memory_used_bytes", Gauge, "Memory in use", |on| Some(on.used_bytes as f64)),
+    ("aliquot_container_memory_used_bytes", Gauge, "Memory in use on the card", |on| Some(on.used_bytes as f64)),
     ("aliquot_container_share_granted_ratio", Gauge, "Share granted, 0 to 1", |on| Some(f64::from(on.granted_share) / 100.0)),
     ("aliquot_container_share_used_ratio", Gauge, "Share used since the reading before, 0 to 1", |on| Some(on.used_share / 100.0)),
     ("aliquot_container_gpu_seconds", Total, "GPU time charged", |on| Some(on.busy_seconds)),
     ("aliquot_container_wait_seconds", Total, "Time that launches were held back", |on| Some(on.waited_seconds)),
     ("aliquot_container_refused_allocations", Total, "Allocations refused at the limit", |on| Some(on.refusals as f64)),
+    ("aliquot_container_memory_parked_bytes", Gauge, "Elastic memory that is in host RAM", |on| Some(on.parking?.parked_bytes as f64)),
+    ("aliquot_container_parks", Total, "Moves of elastic memory to the host", |on| Some(on.parking?.parks as f64)),
+    ("aliquot_container_park_seconds", Total, "Time spent on moves to the host", |on| Some(on.parking?.park_seconds)),
+    ("aliquot_container_wakes", Total, "Moves of elastic memory back to the card", |on| Some(on.parking?.wakes as f64)),
+    ("aliquot_container_wake_seconds", Total, "Time spent on moves back, and waiting for room", |on| Some(on.parking?.wake_seconds)),
 ];
 
 #[rustfmt::skip]

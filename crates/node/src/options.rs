@@ -24,7 +24,7 @@ pub struct Options {
     /// The preload library to install on the node
     #[arg(long, value_name = "FILE", default_value = "/usr/local/lib/aliquot/libaliquot.so")]
     pub(crate) library: PathBuf,
-    /// slotsPerCard, reservedMemory, hiddenCards and overrides, as in the chart's values
+    /// slotsPerCard, reservedMemory, hiddenCards, elastic and overrides, as in the chart's values
     #[arg(long, value_name = "JSON", default_value = "{}")]
     pub(crate) settings: Settings,
     /// Xid errors that are an application's fault, and leave a card healthy

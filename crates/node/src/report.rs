@@ -74,6 +74,20 @@ pub struct CardUse {
     pub busy_seconds: f64,
     pub waited_seconds: f64,
     pub refusals: u64,
+    /// Only for a container with elastic memory.
+    pub parking: Option<Parking>,
+}
+
+/// Elastic memory in host RAM, which is no part of what a container uses on the card, and its moves.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Parking {
+    pub parked_bytes: u64,
+    pub parks: u64,
+    pub park_seconds: f64,
+    pub wakes: u64,
+    /// Waits for room included.
+    pub wake_seconds: f64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::str::FromStr;
 
 use aliquot_limits::{CardUuid, MIB, parse_size};
+use aliquot_model::ElasticOffer;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::{Selector, SelectorExt};
 use serde::Deserialize;
@@ -11,6 +12,7 @@ use serde_json::{Map, Value};
 
 const DEFAULT_SLOTS: u32 = 10;
 const MOST_SLOTS: u32 = 256;
+const MOST_OVERCOMMIT: f64 = 100.0;
 
 /// Layers of settings. For each setting, the last layer that matches a node and has it wins.
 #[derive(Clone, Debug)]
@@ -22,6 +24,8 @@ pub struct NodeSettings {
     pub slots_per_card: u32,
     pub reserved_bytes: u64,
     hidden: Vec<CardName>,
+    overcommit: Percent,
+    parking: Bytes,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -30,13 +34,27 @@ struct Layer {
     slots_per_card: Option<Slots>,
     reserved_memory: Option<Bytes>,
     hidden_cards: Option<Vec<CardName>>,
+    #[serde(default)]
+    elastic: ElasticLayer,
 }
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct ElasticLayer {
+    overcommit: Option<Percent>,
+    host_memory: Option<Bytes>,
+}
+
+/// Written as a ratio.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "Value")]
+struct Percent(u32);
 
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(try_from = "u32")]
 struct Slots(u32);
 
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "Value")]
 struct Bytes(u64);
 
@@ -54,12 +72,21 @@ impl Settings {
             settings.slots_per_card = layer.slots_per_card.map_or(settings.slots_per_card, |slots| slots.0);
             settings.reserved_bytes = layer.reserved_memory.map_or(settings.reserved_bytes, |bytes| bytes.0);
             settings.hidden = layer.hidden_cards.clone().unwrap_or(settings.hidden);
+            settings.overcommit = layer.elastic.overcommit.unwrap_or(settings.overcommit);
+            settings.parking = layer.elastic.host_memory.unwrap_or(settings.parking);
         }
         settings
     }
 }
 
 impl NodeSettings {
+    /// It takes both an overcommit and host memory to park in.
+    pub fn elastic(&self) -> Option<ElasticOffer> {
+        let host_mib = u32::try_from(self.parking.0 / MIB).unwrap_or(u32::MAX);
+        (self.overcommit.0 > 100 && host_mib > 0)
+            .then_some(ElasticOffer { overcommit_percent: self.overcommit.0, host_mib })
+    }
+
     pub fn hides(&self, index: u32, uuid: CardUuid) -> bool {
         self.hidden.contains(&CardName::Index(index)) || self.hidden.contains(&CardName::Uuid(uuid))
     }
@@ -67,7 +94,13 @@ impl NodeSettings {
 
 impl Default for NodeSettings {
     fn default() -> Self {
-        Self { slots_per_card: DEFAULT_SLOTS, reserved_bytes: 0, hidden: Vec::new() }
+        Self {
+            slots_per_card: DEFAULT_SLOTS,
+            reserved_bytes: 0,
+            hidden: Vec::new(),
+            overcommit: Percent(100),
+            parking: Bytes(0),
+        }
     }
 }
 
@@ -110,6 +143,18 @@ impl TryFrom<u32> for Slots {
     }
 }
 
+/// Helm's `--set` passes a number with a fraction as text.
+impl TryFrom<Value> for Percent {
+    type Error = String;
+
+    fn try_from(value: Value) -> Result<Self, String> {
+        let ratio = as_text(&value).parse().ok().filter(|ratio| (1.0..=MOST_OVERCOMMIT).contains(ratio));
+        let ratio: f64 =
+            ratio.ok_or_else(|| format!("overcommit is {value}, and must be from 1 to {MOST_OVERCOMMIT}"))?;
+        Ok(Self((ratio * 100.0).round() as u32))
+    }
+}
+
 /// A bare number is MiB, as in `nvidia.com/gpumem`.
 impl TryFrom<Value> for Bytes {
     type Error = String;
@@ -117,7 +162,7 @@ impl TryFrom<Value> for Bytes {
     fn try_from(value: Value) -> Result<Self, String> {
         let text = as_text(&value);
         let bytes = text.parse::<u32>().map(|mib| u64::from(mib) * MIB).or_else(|_| parse_size(&text));
-        bytes.map(Self).map_err(|error| format!("reservedMemory {value} is {error}"))
+        bytes.map(Self).map_err(|error| format!("the memory {value} is {error}"))
     }
 }
 
@@ -160,7 +205,10 @@ mod tests {
         .unwrap();
 
         let plain = settings.for_node(&labels(&[("pool", "b")]));
-        assert_eq!(plain, NodeSettings { slots_per_card: 4, reserved_bytes: 512 * MIB, hidden: vec![] });
+        assert_eq!(
+            plain,
+            NodeSettings { slots_per_card: 4, reserved_bytes: 512 * MIB, ..Default::default() }
+        );
         let both = settings.for_node(&labels(&[("pool", "a"), ("screen", "")]));
         assert_eq!((both.slots_per_card, both.reserved_bytes), (2, 1024 * MIB));
         assert!(both.hides(1, CardUuid::default()) && both.hides(7, UUID.parse().unwrap()));
@@ -168,11 +216,21 @@ mod tests {
     }
 
     #[test]
+    fn elastic_memory_needs_both_of_its_settings() {
+        let text = r#"{"elastic": {"overcommit": "2.5", "hostMemory": 0},
+            "overrides": [{"selector": {"matchLabels": {"pool": "a"}}, "elastic": {"hostMemory": "64Gi"}}]}"#;
+        let elastic = |pool| text.parse::<Settings>().unwrap().for_node(&labels(&[("pool", pool)])).elastic();
+        assert_eq!(elastic("a"), Some(ElasticOffer { overcommit_percent: 250, host_mib: 65536 }));
+        assert_eq!(elastic("b"), None);
+    }
+
+    #[test]
     fn a_mistake_is_named() {
         for (text, expected) in [
             (r#"{"slotsPerCard": 0}"#, "from 1 to 256"),
             (r#"{"slots": 3}"#, "unknown field `slots`"),
-            (r#"{"reservedMemory": -1}"#, "reservedMemory -1"),
+            (r#"{"reservedMemory": -1}"#, "the memory -1"),
+            (r#"{"elastic": {"overcommit": 0.5}}"#, "from 1 to 100"),
             (r#"{"hiddenCards": ["first"]}"#, "\"first\" is neither"),
             (r#"{"overrides": [{"slotsPerCard": 3}]}"#, "overrides[0]: it has no selector"),
             (r#"{"overrides": [{"selector": {"pool": "a"}}]}"#, "not \"pool\""),

@@ -32,7 +32,7 @@ spec:
             - node
             - --resource-name={{ .Values.resourceNames.gpu }}
             - {{ printf "--device-plugin-dir=%s" $values.devicePluginDir | quote }}
-            - {{ printf "--settings=%s" (pick $values "slotsPerCard" "reservedMemory" "hiddenCards" "overrides" | toJson) | quote }}
+            - {{ printf "--settings=%s" (pick $values "slotsPerCard" "reservedMemory" "hiddenCards" "elastic" "overrides" | toJson) | quote }}
             - --ignored-xids={{ join "," $values.ignoredXids }}
             - --xid-recovery-seconds={{ int $values.xidRecoverySeconds }}
             {{- if $values.evict.overGrant }}

@@ -35,6 +35,9 @@ pub struct Options {
     /// enforce (the default), or observe: log what would be refused, and hold nothing back
     #[arg(long)]
     mode: Option<Mode>,
+    /// Let the memory be parked in host RAM while another elastic program needs the card
+    #[arg(long)]
+    elastic: bool,
     /// The preload library [default: libaliquot.so beside this program]
     #[arg(long, value_name = "FILE")]
     library: Option<PathBuf>,
@@ -76,6 +79,7 @@ fn prepare(options: &Options) -> anyhow::Result<(Command, tempfile::TempDir)> {
         (env::POLICY, options.policy.map(|policy| policy.to_string())),
         (env::PRIORITY, options.priority.map(|priority| priority.to_string())),
         (env::MODE, options.mode.map(|mode| mode.to_string())),
+        (env::MEMORY_KIND, options.elastic.then(|| "elastic".into())),
     ];
     for (name, value) in settings.into_iter().filter_map(|(name, value)| Some((name, value?))) {
         // An inherited limit for one card would win over the flag.

@@ -1,5 +1,8 @@
 //! Draws the view as a table with bars.
 
+use aliquot_limits::MIB;
+use aliquot_node::report::Parking;
+
 use super::view::{Amounts, CardView, ContainerView, View};
 use crate::output::printable;
 
@@ -38,9 +41,23 @@ fn card_row(card: &CardView) -> Row {
 
 fn container_row(container: &ContainerView, card: &CardView) -> Row {
     let refusals = container.refusals.filter(|&count| count > 0).map(|count| format!("{count} refused"));
-    let notes = container.violations.iter().map(|kind| kind.name().into()).chain(refusals).collect();
+    let notes = container
+        .violations
+        .iter()
+        .map(|kind| kind.name().into())
+        .chain(refusals)
+        .chain(container.parking.map(parking_note))
+        .collect();
     let name = format!("    {}/{} {}", container.namespace, container.pod, container.container);
     row(name, &container.amounts, card.memory_mib, notes)
+}
+
+fn parking_note(parking: Parking) -> String {
+    let parked = format!("{} MiB parked", parking.parked_bytes / MIB);
+    match parking.wakes {
+        0 => parked,
+        wakes => format!("{parked}, wakes: {wakes} of {:.2} s", parking.wake_seconds / wakes as f64),
+    }
 }
 
 fn row(name: String, amounts: &Amounts, card_mib: u32, notes: Vec<String>) -> Row {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use aliquot_limits::MIB;
 use aliquot_model::{Annotations, Card, Inventory, cordoned_cards};
-use aliquot_node::report::{Report, Violation};
+use aliquot_node::report::{Parking, Report, Violation};
 use aliquot_placement::Load;
 use serde::Serialize;
 
@@ -51,6 +51,8 @@ pub struct ContainerView {
     #[serde(flatten)]
     pub amounts: Amounts,
     pub refusals: Option<u64>,
+    /// Only for elastic memory. What is parked is no part of the used figure.
+    pub parking: Option<Parking>,
     pub violations: Vec<Violation>,
 }
 
@@ -149,6 +151,7 @@ fn container_views(card: &Card, pod: &GrantedPod, report: Option<&Report>) -> Ve
                 used_share: used.map(|used| used.used_share.round() as u32),
             },
             refusals: used.map(|used| used.refusals),
+            parking: used.and_then(|used| used.parking),
             violations: seen.map(|seen| seen.violations.clone()).unwrap_or_default(),
         })
     });
@@ -198,7 +201,8 @@ pub mod tests {
         let report = json!({
             "cards": [{"uuid": UUID, "usedBytes": 7168 * MIB, "busyPercent": 30}],
             "containers": [
-                {"podUID": "train", "container": "main", "cards": [{"uuid": UUID, "usedBytes": 4096 * MIB, "usedShare": 29.7, "refusals": 2}]},
+                {"podUID": "train", "container": "main", "cards": [{"uuid": UUID, "usedBytes": 4096 * MIB, "usedShare": 29.7, "refusals": 2,
+                    "parking": {"parkedBytes": 1024 * MIB, "parks": 5, "wakes": 4, "wakeSeconds": 1.0}}]},
                 {"podUID": "serve", "container": "main", "cards": [{"uuid": UUID, "usedBytes": 3072 * MIB}], "violations": ["over-grant"]},
             ],
         });
@@ -215,7 +219,8 @@ pub mod tests {
     fn the_json_is_pinned_and_a_namespace_hides_rows_but_not_totals() {
         let node = serde_json::to_value(example(Some("b"))).unwrap()["nodes"][0].take();
         let container = json!({
-            "namespace": "b", "pod": "serve", "container": "main", "refusals": 0, "violations": ["over-grant"],
+            "namespace": "b", "pod": "serve", "container": "main", "refusals": 0, "parking": null,
+            "violations": ["over-grant"],
             "grantedMiB": 2048, "usedMiB": 3072, "grantedShare": 10, "usedShare": 0,
         });
         let card = json!({

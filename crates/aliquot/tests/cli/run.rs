@@ -34,13 +34,15 @@ fn start(rig: &Rig, script: &str) -> (Child, String, BufReader<ChildStdout>) {
 #[test]
 fn flags_become_the_librarys_environment() {
     let rig = Rig::new("card memory=16Gi\n").unwrap();
-    let mut command = run(&rig, &["--gpumem", "4Gi", "--gpucores", "30", "--policy", "burst", "--", "env"]);
+    let mut command =
+        run(&rig, &["--gpumem", "4Gi", "--gpucores", "30", "--policy", "burst", "--elastic", "--", "env"]);
     let env = stdout_of(command.env("CUDA_DEVICE_MEMORY_LIMIT_0", "9g").env("LD_PRELOAD", "libm.so.6"));
     let preload = format!("LD_PRELOAD={}:libm.so.6", library(&rig).display());
     for line in [
         "CUDA_DEVICE_MEMORY_LIMIT=4096m",
         "CUDA_DEVICE_SM_LIMIT=30",
         "GPU_CORE_UTILIZATION_POLICY=burst",
+        "ALIQUOT_MEMORY=elastic",
         &preload,
     ] {
         assert!(env.lines().any(|found| found == line), "{line} is not set");

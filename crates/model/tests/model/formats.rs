@@ -21,6 +21,7 @@ fn card() -> Card {
         healthy: true,
         numa_node: Some(1),
         nvlinks: vec![NvLink { peer: 1, links: 18 }],
+        elastic: None,
     }
 }
 

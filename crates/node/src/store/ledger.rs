@@ -15,28 +15,31 @@ use aliquot_limits::{CardUuid, paths};
 use rustix::fs::{FileType, Mode, OFlags};
 use rustix::process::{Flock, FlockType, fcntl_getlk};
 
+use crate::report::Parking;
+
 /// Far above the number of processes that fit on a card.
 const MOST_LOCKS: usize = 2048;
 const PAGE: usize = 4096;
 
 /// What a ledger claims. It is good for reports, and never for a decision against another tenant.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Ledger {
     /// The processes that run under the library: each holds a lock on the file.
     pub holders: BTreeSet<u32>,
     pub cards: Vec<LedgerCard>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct LedgerCard {
     pub uuid: CardUuid,
-    /// By the processes that are alive.
+    /// On the card, by the processes that are alive.
     pub used_bytes: u64,
     /// The part of that which the driver attributes to no process.
     pub managed_bytes: u64,
     pub busy: Duration,
     pub waited: Duration,
     pub refusals: u64,
+    pub parking: Parking,
 }
 
 /// A ledger that is missing reads as an empty one. One of another version still shows its holders.
@@ -54,11 +57,18 @@ pub fn read(ledger_dir: &Path) -> Ledger {
     let snapshot = Snapshot::read(word, is_locked).ok();
     let cards = snapshot.iter().flat_map(Snapshot::cards).map(|card| LedgerCard {
         uuid: card.uuid,
-        used_bytes: card.used_bytes,
+        used_bytes: card.used_bytes.saturating_sub(card.parked_bytes),
         managed_bytes: card.managed_bytes,
         busy: Duration::from_nanos(card.gpu_nanos),
         waited: Duration::from_nanos(card.waited_nanos),
         refusals: card.refusals,
+        parking: Parking {
+            parked_bytes: card.parked_bytes,
+            parks: card.parks,
+            park_seconds: Duration::from_nanos(card.park_nanos).as_secs_f64(),
+            wakes: card.wakes,
+            wake_seconds: Duration::from_nanos(card.wake_nanos).as_secs_f64(),
+        },
     });
     Ledger { holders: locks.iter().filter_map(|&(_, pid)| pid).collect(), cards: cards.collect() }
 }

@@ -92,6 +92,7 @@ impl History {
             busy_seconds: ledger.busy.as_secs_f64(),
             waited_seconds: ledger.waited.as_secs_f64(),
             refusals: ledger.refusals,
+            parking: tenant.grant().and_then(|grant| grant.elastic_room_mib).map(|_| ledger.parking),
         }
     }
 

@@ -36,6 +36,7 @@ pub fn card(info: &CardInfo, settings: &NodeSettings, outside_bytes: u64, health
         healthy,
         numa_node: info.numa_node,
         nvlinks: info.nvlinks.clone(),
+        elastic: settings.elastic(),
     }
 }
 
@@ -52,6 +53,15 @@ mod tests {
         assert_eq!(slots(20, false, Some(&had(&["aliquot-0", "aliquot-1"])), None).len(), 2);
         assert_eq!(slots(20, true, Some(&had(&["aliquot-0", "aliquot-1"])), None).len(), 20);
         assert_eq!(slots(20, false, Some(&had(&["GPU-of-another-plugin"])), None).len(), 20);
+    }
+
+    #[test]
+    fn the_elastic_offer_is_pinned() {
+        let settings =
+            r#"{"elastic": {"overcommit": 2, "hostMemory": 4096}}"#.parse::<crate::settings::Settings>();
+        let card = card(&CardInfo::default(), &settings.unwrap().for_node(&Default::default()), 0, true);
+        let expected = serde_json::json!({"overcommitPercent": 200, "hostMiB": 4096});
+        assert_eq!(serde_json::to_value(card).unwrap()["elastic"], expected);
     }
 
     #[test]
