@@ -14,6 +14,8 @@ pub const CORDON: Spellings = ["aliquot.dev/device-cordon", "hami.io/device-cord
 pub const CONTAINERS: &str = "aliquot.dev/containers";
 /// What the pod's share means, where the operator lets pods choose.
 pub const COMPUTE_POLICY: &str = "aliquot.dev/compute-policy";
+/// `elastic` lets the pod's card memory be parked in host memory. `fixed` is the default.
+pub const MEMORY_KIND: &str = "aliquot.dev/memory";
 pub const USE_MODELS: &str = "nvidia.com/use-gputype";
 pub const AVOID_MODELS: &str = "nvidia.com/nouse-gputype";
 pub const USE_UUIDS: &str = "nvidia.com/use-gpuuuid";
@@ -24,9 +26,10 @@ pub const NODE_POLICY: Spellings = ["aliquot.dev/node-scheduler-policy", "hami.i
 pub const CARD_POLICY: Spellings = ["aliquot.dev/gpu-scheduler-policy", "hami.io/gpu-scheduler-policy"];
 
 /// Every pod annotation, besides the amounts, that is part of a request.
-pub const CHOICES: [&str; 12] = [
+pub const CHOICES: [&str; 13] = [
     CONTAINERS,
     COMPUTE_POLICY,
+    MEMORY_KIND,
     USE_MODELS,
     AVOID_MODELS,
     USE_UUIDS,

@@ -28,6 +28,8 @@ pub struct ContainerRequest {
     pub share: u8,
     /// Only a number of cards was given. `memory` and `share` are then 100%, and nothing is limited.
     pub whole: bool,
+    /// Its memory may be parked in host memory. It then has one card, and `memory` is in MiB.
+    pub elastic: bool,
     pub priority: Priority,
     /// `None` leaves the meaning of the share to the operator.
     pub compute_policy: Option<Policy>,
@@ -79,6 +81,7 @@ impl ContainerRequest {
             memory,
             share,
             whole: false,
+            elastic: false,
             priority: Priority::default(),
             compute_policy: None,
         }
@@ -121,6 +124,9 @@ impl fmt::Display for ContainerRequest {
             return write!(f, "{} whole card{}", self.cards, if self.cards == 1 { "" } else { "s" });
         }
         write!(f, "{}", self.memory)?;
+        if self.elastic {
+            f.write_str(" (elastic)")?;
+        }
         if self.share > 0 {
             write!(f, " and {}% compute", self.share)?;
         }

@@ -163,10 +163,12 @@ fn a_manifest_that_admission_rewrote_can_be_applied_again() {
             pod["spec"]["containers"][0]["env"] =
                 json!([{"name": "LD_PRELOAD", "value": preload}, {"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"}]);
         });
+        let pod = pod.annotate("aliquot.dev/memory", "elastic").limit("memory", "1G");
         try_run(namespace.command().args(["apply", "--validate=false", "-f", "-"]), &pod.0.to_string())
     };
     apply("8Gi", "/a.so").unwrap();
     let admitted = namespace.pod("tenant")["spec"].take();
+    assert_eq!(admitted["containers"][0]["resources"]["limits"]["memory"], "9589934592");
     apply("8Gi", "/a.so").unwrap();
     assert_eq!(namespace.pod("tenant")["spec"], admitted);
     assert_refused(apply("4Gi", "/a.so"), "is invalid");

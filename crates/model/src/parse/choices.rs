@@ -4,8 +4,8 @@ use aliquot_limits::env;
 
 use crate::keys::{self, Spellings};
 use crate::{
-    Annotations, CardPolicy, CardSelection, CardUuid, ContainerRequest, ContainerView, ModelPattern, Packing,
-    PodRequest, Policy, RequestError,
+    Annotations, CardPolicy, CardSelection, CardUuid, ContainerRequest, ContainerView, Memory, ModelPattern,
+    Packing, PodRequest, Policy, RequestError, ResourceNames,
 };
 
 /// The scheduler checks each list against each card, so a list has a bound.
@@ -58,6 +58,29 @@ pub(super) fn compute_policy(
         )));
     }
     Ok(Some(policy))
+}
+
+pub(super) fn is_elastic(
+    annotations: &Annotations,
+    request: &ContainerRequest,
+    names: &ResourceNames,
+) -> Result<bool, RequestError> {
+    let elastic = read(annotations, keys::MEMORY_KIND, |word| match word {
+        "elastic" => Ok(true),
+        "fixed" => Ok(false),
+        _ => Err("not a kind of memory; write elastic or fixed"),
+    })?;
+    let remedy = match request.memory {
+        _ if elastic != Some(true) => return Ok(false),
+        Memory::Mib(_) if request.cards == 1 => return Ok(true),
+        Memory::Mib(_) => "more than one card; ask for one".into(),
+        // The host memory to park it in is set aside before the card is known.
+        Memory::Percent(_) => {
+            format!("no size of memory; give {} in MiB or as a size such as 8Gi", names.memory)
+        }
+    };
+    let problem = format!("container {:?} asks for {remedy}, or remove the annotation", request.name);
+    Err(RequestError::annotation(keys::MEMORY_KIND, &annotations[keys::MEMORY_KIND], problem))
 }
 
 /// The entries of a comma list, trimmed, without the empty ones.

@@ -46,6 +46,7 @@ fn parse(
         let written = Written { container, annotations, conflict };
         if let Some(mut request) = container::parse(&written, names, &mut warnings)? {
             request.compute_policy = choices::compute_policy(pod.annotations, container)?;
+            request.elastic = choices::is_elastic(pod.annotations, &request, names)?;
             containers.push(request);
         }
     }

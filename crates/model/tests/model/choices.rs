@@ -113,3 +113,15 @@ fn the_compute_policy_comes_from_the_annotation_or_hamis_variable() {
     assert_eq!(only(parse_pod(&annotated, with("FORCE"))).compute_policy, Some(Policy::Force));
     assert_refused(parse_pod(&annotated, with("disable")), &["GPU_CORE_UTILIZATION_POLICY", "differs"]);
 }
+
+#[test]
+fn elastic_memory_needs_a_size_and_one_card() {
+    let kind = |word| [("aliquot.dev/memory", word)];
+    assert!(only(parse(&kind("Elastic"), &[(MEMORY, "8Gi")])).elastic);
+    assert!(!only(parse(&kind("fixed"), &[(GPU, "2")])).elastic);
+    assert_refused(parse(&kind("swap"), &[(MEMORY, "8Gi")]), &["swap", "elastic or fixed"]);
+    assert_refused(parse(&kind("elastic"), &[(MEMORY, "8Gi"), (GPU, "2")]), &["\"main\"", "ask for one"]);
+    for limit in [(GPU, "1"), (PERCENT, "50"), (CORES, "30")] {
+        assert_refused(parse(&kind("elastic"), &[limit]), &["give nvidia.com/gpumem"]);
+    }
+}

@@ -78,7 +78,7 @@ fn is_set_by_grant(variable: &Value) -> bool {
     };
     is_limit(env::MEMORY_LIMIT)
         || is_limit(env::SHARE_LIMIT)
-        || [env::LEDGER, env::PRIORITY, env::CARDS_DIR, env::MODE, OVERSUBSCRIBE].contains(&name)
+        || [env::LEDGER, env::PRIORITY, env::CARDS_DIR, env::MODE, env::MEMORY_KIND, OVERSUBSCRIBE].contains(&name)
         // A literal policy is part of the request.
         || (name == env::POLICY && !variable["valueFrom"].is_null())
 }

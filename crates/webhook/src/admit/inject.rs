@@ -10,6 +10,7 @@ use aliquot_model::{
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 
+use super::parking::{self, Added};
 use super::{Rules, edit_list, environment, member, mounts, name_of, routing};
 use crate::review::Admitted;
 
@@ -38,7 +39,13 @@ pub(super) fn prepare(rules: &Rules, pod: &Pod, original: &Value) -> Result<Admi
         Some(ParsedRequest { request, mut warnings }) => {
             routing::route(rules, spec)?;
             prepare_containers(rules, spec, &request.containers, &mut warnings)?;
-            let unknown = |key: &&String| key.starts_with("aliquot.dev/") && !rules.is_request_key(key);
+            parking::reserve(
+                &mut prepared,
+                &Added::recorded(view.annotations),
+                &Added::needed(&request.containers),
+            );
+            let is_known = |key: &str| rules.is_request_key(key) || key == parking::RECORD;
+            let unknown = |key: &&String| key.starts_with("aliquot.dev/") && !is_known(key);
             let unknown = view.annotations.keys().filter(unknown);
             warnings.extend(
                 unknown.map(|key| format!("this release of Aliquot does not know the annotation {key:?}")),

@@ -8,6 +8,7 @@ mod ephemeral;
 mod guard;
 mod inject;
 mod mounts;
+mod parking;
 mod reapply;
 mod resize;
 mod routing;

@@ -7,6 +7,7 @@ use aliquot_model::{ContainerRequest, Memory, PodRequest, PodView};
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::Value;
 
+use super::parking::{self, Added};
 use super::{Rules, environment, member, name_of, routing};
 use crate::review::{Admitted, Request};
 
@@ -16,6 +17,8 @@ pub(super) fn keep_rewrites(rules: &Rules, old: &Pod, request: &Request) -> Admi
     let mut kept = request.object.clone();
     let spec = member(&mut kept, "spec");
     routing::keep_scheduler(rules, spec);
+    let added = Added::needed(&gpus.containers);
+    parking::keep(spec, &request.old_object["spec"], added.in_all());
     for list in ["initContainers", "containers"] {
         let stored = request.old_object["spec"][list].as_array().into_iter().flatten();
         for (container, stored) in
@@ -23,6 +26,7 @@ pub(super) fn keep_rewrites(rules: &Rules, old: &Pod, request: &Request) -> Admi
         {
             if let Some(asked) = gpus.containers.iter().find(|asked| asked.name == name_of(stored)) {
                 keep_memory(container, stored, &rules.names.memory);
+                parking::keep(container, stored, added.to(&asked.name));
                 keep_environment(container, stored, asked);
             }
         }

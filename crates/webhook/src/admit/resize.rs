@@ -32,6 +32,11 @@ pub(super) fn check(rules: &Rules, old: &Pod, new: &Pod) -> Result<Vec<String>, 
         }
     };
     for (was, is) in before.containers.iter().zip(&after.containers) {
+        if was.elastic != is.elastic || (was.elastic && was.memory != is.memory) {
+            return refuse(
+                "host memory is set aside when a pod is created, so whether its memory is elastic, and the size if so, is fixed",
+            );
+        }
         if was.compute_policy != is.compute_policy {
             rules.check_compute_policy(is)?;
         }

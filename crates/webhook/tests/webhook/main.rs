@@ -1,5 +1,6 @@
 //! Reviews sent through the webhook's routes. The cluster tests put the real API server in front.
 
+mod elastic;
 mod guard;
 mod inject;
 mod protocol;
