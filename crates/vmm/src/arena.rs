@@ -15,24 +15,32 @@ const LEAST_CAPACITY: usize = 1 << 30;
 /// Holes make large blocks need more addresses than memory.
 const LARGE_SPREAD: usize = 4;
 
-/// Small blocks have addresses of their own, so that a long-lived one never splits a large range.
-#[derive(Clone, Copy)]
+pub const TINY: usize = 64 << 10;
+const SMALL: usize = 1 << 20;
+
+/// Blocks of unlike sizes have addresses apart, so that a small long-lived one never splits a large range.
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Zone {
+    Tiny,
     Small,
     Large,
 }
 
 impl Zone {
-    const BOTH: [Self; 2] = [Self::Small, Self::Large];
+    const ALL: [Self; 3] = [Self::Tiny, Self::Small, Self::Large];
 
     pub fn of(bytes: usize) -> Self {
-        if bytes <= 1 << 20 { Self::Small } else { Self::Large }
+        match bytes {
+            ..=TINY => Self::Tiny,
+            _ if bytes <= SMALL => Self::Small,
+            _ => Self::Large,
+        }
     }
 }
 
 /// Free memory that is mapped.
 #[derive(Default)]
-pub struct Heap([Extents; 2]);
+pub struct Heap([Extents; 3]);
 
 impl Heap {
     pub fn zone(&mut self, zone: Zone) -> &mut Extents {
@@ -86,17 +94,17 @@ struct Donor {
     pages: Span,
 }
 
-#[derive(Clone, Copy)]
-struct Piece {
-    span: Span,
-    mapped: bool,
+/// A stretch between live blocks that has gaps in it. The rest of it is free and mapped.
+struct Run {
+    whole: Span,
+    gaps: Vec<Span>,
 }
 
 pub struct Arena {
     range: Reservation,
     page: usize,
     /// For each zone, the ends of its gaps by their starts.
-    gaps: [BTreeMap<usize, usize>; 2],
+    gaps: [BTreeMap<usize, usize>; 3],
     pub peak_bytes: usize,
     pub moved_bytes: u64,
 }
@@ -106,14 +114,14 @@ impl Arena {
         let page = runtime.page_size();
         let mut capacity = runtime.backend().capacity().max(USUAL_CAPACITY).next_power_of_two();
         let range = loop {
-            match runtime.reserve((1 + LARGE_SPREAD) * capacity) {
+            match runtime.reserve((2 + LARGE_SPREAD) * capacity) {
                 // Addresses are scarce under `ulimit -v` and Valgrind.
                 Err(_) if capacity > LEAST_CAPACITY => capacity /= 2,
                 outcome => break outcome?,
             }
         };
-        let (start, border, end) = (range.start(), range.start() + capacity, range.start() + range.size());
-        let gaps = [BTreeMap::from([(start, border)]), BTreeMap::from([(border, end)])];
+        let borders = [0, 1, 2, 2 + LARGE_SPREAD].map(|shares| range.start() + shares * capacity);
+        let gaps = std::array::from_fn(|zone| BTreeMap::from([(borders[zone], borders[zone + 1])]));
         Ok(Self { range, page, gaps, peak_bytes: 0, moved_bytes: 0 })
     }
 
@@ -121,46 +129,41 @@ impl Arena {
         self.page
     }
 
+    /// The pages of the tiny blocks' zone, some of which may be free.
+    pub fn tiny_bytes(&self) -> usize {
+        let gaps = &self.gaps[Zone::Tiny as usize];
+        self.range.size() / (2 + LARGE_SPREAD) - gaps.iter().map(|(start, end)| end - start).sum::<usize>()
+    }
+
     pub fn mapped_bytes(&self) -> usize {
         self.range.mapping_count() * self.page
     }
 
     /// Finds the place for a block that lacks the fewest pages.
+    ///
+    /// Only places beside a live block count. Any other would split a hole, and strand two more part pages.
     pub fn plan(&self, heap: &Heap, bytes: usize) -> Result<Plan> {
         let zone = Zone::of(bytes);
-        let mut best: Option<Plan> = None;
-        for run in self.runs(heap, zone) {
-            let (first, last) = (run[0].span.start, run[run.len() - 1].span.end);
-            let Some(latest) = last.checked_sub(bytes).filter(|&latest| latest >= first) else { continue };
-            // Some best window starts where a piece starts, or ends where a mapped one ends.
-            let ends =
-                run.iter().filter(|piece| piece.mapped).map(|piece| piece.span.end.saturating_sub(bytes));
-            for start in run.iter().map(|piece| piece.span.start).chain(ends) {
-                let window = Span::at(start.clamp(first, latest), bytes);
-                let from = run.partition_point(|piece| piece.span.end <= window.start);
-                let inside =
-                    run[from..].iter().map_while(|piece| Some((piece.span.overlap(window)?, piece.mapped)));
-                let missing =
-                    inside.filter(|(_, mapped)| !mapped).map(|(span, _)| span.outer_pages(self.page));
-                let plan = Plan { zone, window, missing: missing.collect() };
-                if best.as_ref().is_none_or(|best| plan.missing_bytes() < best.missing_bytes()) {
-                    best = Some(plan);
-                }
-            }
-        }
-        best.ok_or(Error::OutOfMemory)
+        let runs = self.runs(heap, zone);
+        let plans = runs.iter().filter(|run| run.whole.bytes() >= bytes).flat_map(|run| {
+            [run.whole.start, run.whole.end - bytes].map(|start| {
+                let window = Span::at(start, bytes);
+                let missing = run.gaps.iter().filter_map(|gap| gap.overlap(window));
+                Plan { zone, window, missing: missing.map(|span| span.outer_pages(self.page)).collect() }
+            })
+        });
+        plans.min_by_key(Plan::missing_bytes).ok_or(Error::OutOfMemory)
     }
 
-    /// The stretches that hold no live block: gaps, and the free ranges that touch them.
-    fn runs(&self, heap: &Heap, zone: Zone) -> Vec<Vec<Piece>> {
-        let (free, mut runs) = (&heap.0[zone as usize], Vec::<Vec<Piece>>::new());
-        let mapped = |span| Piece { span, mapped: true };
+    fn runs(&self, heap: &Heap, zone: Zone) -> Vec<Run> {
+        let (free, mut runs) = (&heap.0[zone as usize], Vec::<Run>::new());
         for (&start, &end) in &self.gaps[zone as usize] {
-            let continued = runs.pop_if(|run| run.last().is_some_and(|piece| piece.span.end == start));
-            let mut run =
-                continued.unwrap_or_else(|| free.ending_at(start).map(mapped).into_iter().collect());
-            run.push(Piece { span: Span { start, end }, mapped: false });
-            run.extend(free.starting_at(end).map(mapped));
+            let gap = Span { start, end };
+            let mut run = runs
+                .pop_if(|run| run.whole.end == start)
+                .unwrap_or_else(|| Run { whole: free.ending_at(start).unwrap_or(gap), gaps: Vec::new() });
+            run.whole.end = free.starting_at(end).unwrap_or(gap).end;
+            run.gaps.push(gap);
             runs.push(run);
         }
         runs
@@ -169,7 +172,7 @@ impl Arena {
     /// Whole free pages outside `keep`, from small ranges first, up to `most` bytes.
     fn donors(&self, heap: &Heap, keep: Span, mut most: usize) -> Vec<Donor> {
         let mut donors = Vec::new();
-        for zone in Zone::BOTH {
+        for zone in Zone::ALL {
             for range in heap.0[zone as usize].at_least(self.page) {
                 let Some(pages) = range.without(keep).find_map(|rest| rest.inner_pages(self.page)) else {
                     continue;

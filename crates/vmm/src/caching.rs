@@ -61,7 +61,10 @@ impl CachingAllocator {
 }
 
 pub(crate) fn aligned(bytes: usize) -> Result<usize> {
-    bytes.checked_next_multiple_of(ALIGNMENT).ok_or(Error::OutOfMemory)
+    match bytes.checked_add(ALIGNMENT - 1) {
+        Some(padded) => Ok(padded / ALIGNMENT * ALIGNMENT),
+        None => Err(Error::OutOfMemory),
+    }
 }
 
 impl Allocator for CachingAllocator {

@@ -105,8 +105,9 @@ def speed(stack: contextlib.ExitStack) -> Turn:
 
     def turn() -> bool:
         rows = {}
-        for line in measure():
-            row = json.loads(line)
+        *warm, cold = map(json.loads, measure())
+        print(f"  a cold GiB: aliquot {cold['aliquot'] / 1e6:.1f} ms, cudaMallocAsync {cold['cuda'] / 1e6:.1f} ms")
+        for row in warm:
             name, ours, theirs = row["pattern"], row["aliquot"], row["cuda"]
             rows[name] = ours, theirs
             print(f"  {name:52} aliquot {ours:6.0f} ns   cudaMallocAsync {theirs:7.0f} ns   {theirs / ours:5.1f}x")

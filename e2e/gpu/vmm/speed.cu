@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cmath>
 #include <cstdio>
 #include <cstdlib>
 #include <random>
@@ -71,6 +72,22 @@ static double measure(const Pattern &pattern, size_t steps) {
     return rounds[rounds.size() / 2];
 }
 
+// Nanoseconds to get a GiB that no pool has yet.
+template <class Allocator>
+static double measure_cold() {
+    void *blocks[5];
+    std::vector<double> rounds;
+    for (void *&block : blocks) {
+        auto start = std::chrono::steady_clock::now();
+        Allocator::take(&block, size_t(1) << 30);
+        rounds.push_back(std::chrono::duration<double, std::nano>(std::chrono::steady_clock::now() - start).count());
+    }
+    for (void *block : blocks) Allocator::give(block);
+    CHECK(cudaStreamSynchronize(stream));
+    std::sort(rounds.begin(), rounds.end());
+    return rounds[rounds.size() / 2];
+}
+
 int main() {
     aliquot_vmm_runtime *runtime;
     cudaMemPool_t pool;
@@ -93,8 +110,12 @@ int main() {
         {"100,000 blocks of 512 B to 8 KiB", 0, 100000, 512, 8 * KiB},
     };
     for (const Pattern &pattern : patterns) {
-        double ours = measure<Aliquot>(pattern, 5000), theirs = measure<Cuda>(pattern, 5000);
+        double ours = measure<Aliquot>(pattern, 50000), theirs = measure<Cuda>(pattern, 50000);
         printf("{\"pattern\": \"%s\", \"aliquot\": %.1f, \"cuda\": %.1f}\n", pattern.name, ours, theirs);
         fflush(stdout);
     }
+    CHECK(aliquot_vmm_trim(pools));
+    CHECK(cudaMemPoolTrimTo(pool, 0));
+    double ours = measure_cold<Aliquot>(), theirs = measure_cold<Cuda>();
+    printf("{\"pattern\": \"cold\", \"aliquot\": %.1f, \"cuda\": %.1f}\n", ours, theirs);
 }

@@ -10,13 +10,13 @@ const LAPS: usize = 3;
 
 /// A ring with a fingerprint of each recent allocation.
 pub struct History {
-    prints: Vec<u32>,
+    prints: Box<[u32; LENGTH]>,
     count: usize,
 }
 
 impl Default for History {
     fn default() -> Self {
-        Self { prints: vec![0; LENGTH], count: 0 }
+        Self { prints: Box::new([0; LENGTH]), count: 0 }
     }
 }
 

@@ -1,13 +1,16 @@
 //! Allocation in stream order.
 
+mod blocks;
 mod history;
+mod lock;
 mod pool;
 mod refill;
 mod report;
 mod state;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
+use lock::Lock;
 pub use report::{Stats, TraceEvent, TraceKind};
 use state::{Source, State};
 
@@ -35,7 +38,7 @@ use crate::{Address, Allocator, CachingAllocator, Result, Runtime, Stream};
 /// # Ok::<(), aliquot_vmm::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Pools(Arc<Mutex<State>>);
+pub struct Pools(Arc<Lock<State>>);
 
 impl Pools {
     /// Pools above a [`CachingAllocator`].
@@ -49,12 +52,7 @@ impl Pools {
     }
 
     fn above(runtime: &Runtime, source: Source) -> Self {
-        Self(Arc::new(Mutex::new(State::new(runtime, source))))
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        // Only the caller's trace or allocator can panic, and the state is whole whenever they run.
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        Self(Arc::new(Lock::new(State::new(runtime, source))))
     }
 
     /// A block for use on `stream`. A size of 0 gives address 0.
@@ -64,14 +62,7 @@ impl Pools {
 
     /// A block for each size, or none at all.
     pub fn allocate_batch(&self, sizes: &[usize], stream: Stream) -> Result<Vec<Block>> {
-        let mut state = self.state();
-        let mut addresses = Vec::with_capacity(sizes.len());
-        for &bytes in sizes {
-            match state.allocate(bytes, stream) {
-                Ok(address) => addresses.push(address),
-                Err(error) => return state.free_all(&addresses).and(Err(error)),
-            }
-        }
+        let addresses = self.0.with(|state| state.allocate_all(sizes, stream))?;
         Ok(addresses.into_iter().zip(sizes).map(|(address, &bytes)| self.block(address, bytes)).collect())
     }
 
@@ -81,17 +72,17 @@ impl Pools {
 
     /// Like [`allocate`](Self::allocate), for callers that keep only the address.
     pub fn allocate_raw(&self, bytes: usize, stream: Stream) -> Result<Address> {
-        self.state().allocate(bytes, stream)
+        self.0.with(|state| state.allocate(bytes, stream))
     }
 
     /// Frees a block that no [`Block`] owns, in stream order. Address 0 is ignored.
     pub fn free_raw(&self, address: Address) -> Result<()> {
-        self.state().free(address)
+        self.0.with(|state| state.free(address))
     }
 
     /// Frees blocks that no [`Block`] owns: all of them, or none if one is unknown or named twice.
     pub fn free_raw_batch(&self, addresses: &[Address]) -> Result<()> {
-        self.state().free_all(addresses)
+        self.0.with(|state| state.free_all(addresses))
     }
 
     /// Lets another stream use a block until it is freed. That stream waits for the owner's work so far.
@@ -111,19 +102,19 @@ impl Pools {
     }
 
     fn on_block(&self, address: Address, action: impl FnOnce(&mut State) -> Result<()>) -> Result<()> {
-        if address == 0 { Ok(()) } else { action(&mut self.state()) }
+        if address == 0 { Ok(()) } else { self.0.with(action) }
     }
 
     /// Waits for the streams that have free memory, and releases every page that no live block touches.
     pub fn trim(&self) -> Result<()> {
-        self.state().trim()
+        self.0.with(|state| state.trim())
     }
 
     /// Forgets a stream. Call this before destroying one: the pools use a stream for as long as they know it.
     ///
     /// It is refused while the stream owns or has borrowed a live block.
     pub fn retire_stream(&self, stream: Stream) -> Result<()> {
-        self.state().retire(stream)
+        self.0.with(|state| state.retire(stream))
     }
 
     /// Sets how far physical memory may pass the most that has been live before free pages are moved.
@@ -131,17 +122,17 @@ impl Pools {
     /// It is 3% at first, and never under 32 MiB. More slack means less waiting and remapping. A program that repeats the same
     /// allocations three times in a row gets whatever slack it needs.
     pub fn set_slack(&self, percent: u32) {
-        self.state().slack_percent = percent;
+        self.0.with(|state| state.slack_percent = percent);
     }
 
     /// Calls `trace` for each allocation and free from now on, or stops that. It must not use these pools.
     pub fn set_trace(&self, trace: Option<Box<dyn FnMut(TraceEvent) + Send>>) {
-        self.state().trace = trace;
+        self.0.with(|state| state.trace = trace);
     }
 
     /// The counters as they are now.
     pub fn stats(&self) -> Stats {
-        self.state().stats()
+        self.0.with(|state| state.stats())
     }
 }
 

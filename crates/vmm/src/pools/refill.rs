@@ -8,7 +8,6 @@
 
 use std::time::Duration;
 
-use super::pool::Pool;
 use super::state::{Source, State};
 use crate::arena::{Arena, Heap, Zone};
 use crate::extents::Span;
@@ -41,7 +40,7 @@ impl State {
 
     fn obtain(&mut self, bytes: usize, stream: Stream) -> Result<Span> {
         let Source::Pages(cache) = &mut self.source else { return self.obtain_from_idle(bytes) };
-        self.pools.entry(stream).or_default().merged().absorb(&mut cache.idle);
+        self.pools.of(stream).merged().absorb(&mut cache.idle);
         if self.shortfall(bytes, stream)?.is_some_and(|(excess, movable)| excess > movable) {
             self.take_over_idle_pools(stream)?;
         }
@@ -65,30 +64,24 @@ impl State {
             return Ok(None);
         }
         let (plan, page) = (arena.plan(pool, bytes)?, arena.page_size());
-        let allowance = demand.saturating_add(slack.max(LEAST_SLACK));
+        // Rounding and holes waste about this much among tiny blocks, and no move would win it back.
+        let stranded = arena.tiny_bytes() / 4;
+        let allowance = demand.saturating_add(slack.max(LEAST_SLACK)).saturating_add(stranded);
         let excess = (arena.mapped_bytes() + plan.missing_bytes()).saturating_sub(allowance);
         let excess = if looping { 0 } else { excess.next_multiple_of(page).min(plan.missing_bytes()) };
         Ok(Some((excess, arena.movable_bytes(pool, &plan))))
     }
 
     fn arena_and_pool(&mut self, stream: Stream) -> Result<(&mut Arena, &mut Heap)> {
-        Ok((self.source.arena()?, self.pools.entry(stream).or_default().merged()))
-    }
-
-    fn other_pools(&self, except: Option<Stream>) -> Vec<Stream> {
-        self.pools
-            .iter()
-            .filter(|(it, pool)| Some(**it) != except && !pool.is_empty())
-            .map(|(&it, _)| it)
-            .collect()
+        Ok((self.source.arena()?, self.pools.of(stream).merged()))
     }
 
     fn take_over_idle_pools(&mut self, stream: Stream) -> Result<()> {
-        for other in self.other_pools(Some(stream)) {
+        for other in self.pools.with_memory().into_iter().filter(|&other| other != stream) {
             if self.runtime.fence(other)?.wait(Some(PATIENCE_WITH_OTHERS))?
-                && let Some(mut pool) = self.pools.remove(&other)
+                && let Some(mut pool) = self.pools.remove(other)
             {
-                self.pools.entry(stream).or_default().merged().absorb(pool.merged());
+                self.pools.of(stream).merged().absorb(pool.merged());
             }
         }
         Ok(())
@@ -114,12 +107,14 @@ impl State {
     /// Waits for every loan and stream, and hands all free memory to the allocator below.
     fn settle(&mut self) -> Result<()> {
         self.collect_loans(None)?;
-        self.other_pools(None).into_iter().try_for_each(|stream| self.empty_pool(stream))
+        self.pools.with_memory().into_iter().try_for_each(|stream| self.empty_pool(stream))
     }
 
     fn empty_pool(&mut self, stream: Stream) -> Result<()> {
-        let Some(pool) = self.pools.get_mut(&stream).map(Pool::merged) else { return Ok(()) };
-        self.runtime.fence(stream)?.wait(None)?;
+        let pool = self.pools.of(stream).merged();
+        if !pool.is_empty() {
+            self.runtime.fence(stream)?.wait(None)?;
+        }
         match &mut self.source {
             Source::Pages(cache) => cache.idle.absorb(pool),
             Source::Foreign(allocator) => {
@@ -130,7 +125,7 @@ impl State {
                 }
             }
         }
-        self.pools.remove(&stream);
+        self.pools.remove(stream);
         Ok(())
     }
 
@@ -144,7 +139,7 @@ impl State {
     }
 
     pub fn retire(&mut self, stream: Stream) -> Result<()> {
-        if self.live.values().any(|block| block.stream == stream)
+        if self.live.iter().any(|block| block.stream == stream)
             || self.extras.values().any(|extra| extra.borrowers.contains(&stream))
         {
             return Err(Error::InUse("the stream owns or has borrowed a live block"));

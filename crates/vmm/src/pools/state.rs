@@ -3,8 +3,9 @@
 use std::collections::hash_map::Entry;
 use std::time::Duration;
 
+use super::blocks::{Blocks, Live};
 use super::history::History;
-use super::pool::Pool;
+use super::pool::{ByStream, Pool};
 use super::report::{Stats, TraceEvent, TraceKind};
 use crate::arena::{Arena, Zone};
 use crate::caching::aligned;
@@ -19,13 +20,6 @@ pub enum Source {
     Pages(Box<CachingAllocator>),
     /// Its blocks are cached whole: parts of two of them may not be one buffer to the driver.
     Foreign(Box<dyn Allocator>),
-}
-
-#[derive(Clone, Copy)]
-pub struct Live {
-    pub span: Span,
-    pub bytes: usize,
-    pub stream: Stream,
 }
 
 /// What few blocks have.
@@ -45,9 +39,8 @@ pub struct Returning {
 pub struct State {
     pub runtime: Runtime,
     pub source: Source,
-    /// For each stream, the memory that its own queued work alone may be using.
-    pub pools: WordMap<Stream, Pool>,
-    pub live: WordMap<Address, Live>,
+    pub pools: ByStream,
+    pub live: Blocks,
     pub extras: WordMap<Address, Extra>,
     pub returning: Vec<Returning>,
     pub history: History,
@@ -59,6 +52,7 @@ pub struct State {
 }
 
 impl Source {
+    #[inline(always)]
     fn take(&self, pool: &mut Pool, bytes: usize) -> Option<Span> {
         match self {
             Self::Pages(_) => pool.take(bytes),
@@ -79,8 +73,8 @@ impl State {
         Self {
             runtime: runtime.clone(),
             source,
-            pools: WordMap::default(),
-            live: WordMap::default(),
+            pools: ByStream::default(),
+            live: Blocks::default(),
             extras: WordMap::default(),
             returning: Vec::new(),
             history: History::default(),
@@ -91,6 +85,7 @@ impl State {
         }
     }
 
+    #[inline(always)]
     pub fn allocate(&mut self, bytes: usize, stream: Stream) -> Result<Address> {
         if bytes == 0 {
             return Ok(0);
@@ -102,32 +97,54 @@ impl State {
             None => self.refill(rounded, stream)?,
         };
         let block = Live { span, bytes, stream };
-        self.live.insert(span.start, block);
+        self.live.insert(block);
         self.stats.allocations += 1;
         self.stats.live_bytes += bytes;
-        self.demand = self.demand.max(self.stats.live_bytes);
-        self.stats.peak_live_bytes = self.stats.peak_live_bytes.max(self.demand);
+        if self.stats.live_bytes > self.demand {
+            self.demand = self.stats.live_bytes;
+            self.stats.peak_live_bytes = self.stats.peak_live_bytes.max(self.demand);
+        }
         self.report(TraceKind::Allocate, block);
         Ok(span.start)
     }
 
-    pub fn take_cached(&mut self, bytes: usize, stream: Stream) -> Option<Span> {
-        self.source.take(self.pools.get_mut(&stream)?, bytes)
+    pub fn allocate_all(&mut self, sizes: &[usize], stream: Stream) -> Result<Vec<Address>> {
+        let mut addresses = Vec::with_capacity(sizes.len());
+        for &bytes in sizes {
+            match self.allocate(bytes, stream) {
+                Ok(address) => addresses.push(address),
+                Err(error) => return self.free_all(&addresses).and(Err(error)),
+            }
+        }
+        Ok(addresses)
     }
 
+    #[inline(always)]
+    pub fn take_cached(&mut self, bytes: usize, stream: Stream) -> Option<Span> {
+        self.source.take(self.pools.of(stream), bytes)
+    }
+
+    #[inline(always)]
     pub fn free(&mut self, address: Address) -> Result<()> {
-        if address == 0 {
-            return Ok(());
+        if address == 0 || !self.extras.is_empty() {
+            return self.free_with_care(address);
         }
-        let fences = if self.extras.is_empty() { Vec::new() } else { self.borrowers_fences(address)? };
-        self.free_behind(address, fences)
+        let Some(block) = self.live.remove(address) else { return Err(UNKNOWN) };
+        self.give_back(block, false);
+        self.count_free(block);
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn free_with_care(&mut self, address: Address) -> Result<()> {
+        if address == 0 { Ok(()) } else { self.free_behind(address, self.borrowers_fences(address)?) }
     }
 
     pub fn free_all(&mut self, addresses: &[Address]) -> Result<()> {
         let mut seen = WordMap::default();
         let mut checked = Vec::with_capacity(addresses.len());
         for &address in addresses.iter().filter(|&&address| address != 0) {
-            self.live.get(&address).ok_or(UNKNOWN)?;
+            self.block(address)?;
             match seen.entry(address) {
                 Entry::Occupied(_) => return Err(Error::Invalid("the batch has one block twice")),
                 Entry::Vacant(entry) => entry.insert(()),
@@ -142,25 +159,28 @@ impl State {
         extra.borrowers.iter().map(|&stream| self.runtime.fence(stream)).collect()
     }
 
-    #[inline(always)]
     fn free_behind(&mut self, address: Address, fences: Vec<Fence>) -> Result<()> {
-        let block = self.live.remove(&address).ok_or(UNKNOWN)?;
-        let decommitted =
-            !self.extras.is_empty() && self.extras.remove(&address).is_some_and(|it| it.decommitted);
+        let block = self.live.remove(address).ok_or(UNKNOWN)?;
+        let decommitted = self.extras.remove(&address).is_some_and(|extra| extra.decommitted);
         if fences.is_empty() {
             self.give_back(block, decommitted);
         } else {
             self.returning.push(Returning { block, decommitted, fences });
         }
-        self.stats.frees += 1;
-        self.stats.live_bytes -= block.bytes;
-        self.report(TraceKind::Free, block);
+        self.count_free(block);
         Ok(())
     }
 
     #[inline(always)]
+    fn count_free(&mut self, block: Live) {
+        self.stats.frees += 1;
+        self.stats.live_bytes -= block.bytes;
+        self.report(TraceKind::Free, block);
+    }
+
+    #[inline(always)]
     fn give_back(&mut self, block: Live, decommitted: bool) {
-        let pool = self.pools.entry(block.stream).or_default();
+        let pool = self.pools.of(block.stream);
         match &mut self.source {
             Source::Pages(cache) if decommitted => cache.arena.give_decommitted(pool.merged(), block.span),
             Source::Pages(_) => pool.give(block.span),
@@ -184,7 +204,7 @@ impl State {
     }
 
     fn block(&self, address: Address) -> Result<Live> {
-        self.live.get(&address).copied().ok_or(UNKNOWN)
+        self.live.get(address).ok_or(UNKNOWN)
     }
 
     pub fn lend(&mut self, address: Address, borrower: Stream) -> Result<()> {
@@ -221,6 +241,7 @@ impl State {
         Ok(())
     }
 
+    #[inline(always)]
     fn report(&mut self, kind: TraceKind, block: Live) {
         if let Some(trace) = &mut self.trace {
             trace(TraceEvent { kind, address: block.span.start, bytes: block.bytes, stream: block.stream });
@@ -239,9 +260,8 @@ impl Drop for State {
         // If the card cannot be waited for, its work has ended in an error anyway.
         let _ = self.runtime.backend().synchronize();
         if let Source::Foreign(allocator) = &mut self.source {
-            let blocks =
-                self.live.values().chain(self.returning.iter().map(|it| &it.block)).map(|it| it.span);
-            for span in blocks.chain(self.pools.values_mut().flat_map(|pool| pool.merged().spans())) {
+            let blocks = self.live.iter().chain(self.returning.iter().map(|it| &it.block)).map(|it| it.span);
+            for span in blocks.chain(self.pools.all.iter_mut().flat_map(|pool| pool.merged().spans())) {
                 let _ = allocator.free(span.start, span.bytes());
             }
         }

@@ -1,6 +1,6 @@
 //! How much memory and remapping the pools need for programs shaped like training.
 
-use super::card::Card;
+use super::card::{Card, PAGE};
 use crate::{Block, Pools, Stream};
 
 const LAYERS: usize = 6;
@@ -25,6 +25,39 @@ fn train(pools: &Pools, batch: usize, length: usize) {
         gradients.push(tensor(512 * 1024));
     }
     drop(upstream);
+}
+
+/// Requests of unlike sizes come and go, and each one's key-value cache grows by copying.
+fn serve(pools: &Pools, mut seed: u64, steps: usize) {
+    let mut between = |least: usize, most: usize| {
+        seed = seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+        least + (seed >> 33) as usize % (most - least + 1)
+    };
+    let tensor = |halves: usize| pools.allocate(2 * halves, Stream::DEFAULT).unwrap();
+    let mut requests: [(usize, usize, Vec<Block>); 16] = Default::default();
+    for _ in 0..steps {
+        let (batch, length, cache) = &mut requests[between(0, 15)];
+        if cache.is_empty() || between(0, 4) == 0 {
+            cache.clear();
+            (*batch, *length) = (between(1, 8), between(64, 2048));
+            cache.extend((0..16).map(|_| tensor(*batch * *length * 1024)));
+        }
+        let new = between(1, 64);
+        *length += new;
+        for layer in cache {
+            let _tokens = tensor(*batch * new * 1024);
+            *layer = tensor(*batch * *length * 1024);
+            let _scores = [tensor(*batch * new * *length), tensor(*batch * new * *length)];
+        }
+    }
+}
+
+#[test]
+fn growing_caches_waste_under_a_page_for_each_live_block() {
+    let pools = pools();
+    serve(&pools, 0, 200);
+    let stats = pools.stats();
+    assert!(stats.peak_physical_bytes - stats.peak_live_bytes < 16 * 16 * PAGE, "{stats:?}");
 }
 
 fn pools() -> Pools {
