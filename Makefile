@@ -47,7 +47,7 @@ bench-scheduler: root ## Measure the extender on a real API server and kube-sche
 	@e2e/bench-scheduler/run $(ARGS)
 
 bench-webhook: ## Measure how long the webhook takes to answer
-	$(CARGO) bench -p aliquot-webhook --bench latency
+	$(CARGO) run --release -p aliquot-webhook --example latency
 
 up: root dist ## Start the test cluster, with Aliquot installed
 	@e2e/cluster up

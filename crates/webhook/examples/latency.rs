@@ -1,6 +1,6 @@
 //! How long the webhook takes to answer, as the API server sees it: over TLS, on a connection that stays open.
 //!
-//! Run it with `make bench-webhook`.
+//! Run it with `make bench-webhook`. `cargo bench` would build every dependency again, with unwinding.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
