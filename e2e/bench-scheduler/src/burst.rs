@@ -3,7 +3,7 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 
 use crate::Options;
 use crate::audit::Packing;
@@ -67,9 +67,23 @@ pub async fn packing(cluster: &mut Cluster, options: &Options) -> anyhow::Result
         |shape: Shape| demand_left.checked_sub(shape.demand()).map(|left| demand_left = left).map(|()| shape);
     let shapes: Vec<_> = workload::shapes(options.seed).map_while(afford).collect();
     println!("Demand for 130% of {nodes} nodes, from {} pods", shapes.len());
-    queue(cluster, nodes, &shapes, Wish::None).await?;
-    tokio::try_join!(cluster.binds(shapes.len(), LULL, drop), start(options, Setup::WithExtender))?;
+    let prefix = queue(cluster, nodes, &shapes, Wish::None).await?;
+    let (_, _replica) =
+        tokio::try_join!(cluster.binds(shapes.len(), LULL, drop), start(options, Setup::WithExtender))?;
     Packing::live(cluster, &shapes, nodes).await?.compare(&Packing::replayed(&shapes, nodes));
+
+    let whole = shapes.iter().position(|shape| shape.percent == 100).context("no pod has a whole card")?;
+    let free_a_card = async {
+        tokio::time::sleep(SETTLE).await;
+        let freed = Instant::now();
+        cluster
+            .delete(format!("{PODS}/{}?gracePeriodSeconds=0", workload::pod_name(&prefix, whole)))
+            .await
+            .map(|()| freed)
+    };
+    let (times, freed) = tokio::try_join!(cluster.binds(1, LULL, drop), free_a_card)?;
+    let waited = *times.first().context("no waiting pod took the freed card")? - freed;
+    println!("  a waiting pod is bound {:.2} s after a card is freed", waited.as_secs_f64());
     Ok(())
 }
 

@@ -42,13 +42,18 @@ impl Cluster {
             .into_iter()
             .map(|pod| format!("{PODS}/{}?gracePeriodSeconds=0", pod.name_any()));
         let surplus = (nodes..self.nodes).map(|node| format!("{NODES}/{}", workload::node_name(node)));
-        let delete = async |path: String| {
-            anyhow::Ok(self.client.request_text(Request::delete(path).body(Vec::new())?).await.map(drop)?)
-        };
-        stream::iter(names.chain(surplus)).map(delete).buffer_unordered(AT_ONCE).try_collect::<()>().await?;
+        stream::iter(names.chain(surplus))
+            .map(|path| self.delete(path))
+            .buffer_unordered(AT_ONCE)
+            .try_collect::<()>()
+            .await?;
         self.create_all(NODES, (self.nodes..nodes).map(workload::node)).await?;
         (self.nodes, self.runs) = (nodes, self.runs + 1);
         Ok(format!("run{}-", self.runs))
+    }
+
+    pub async fn delete(&self, path: String) -> anyhow::Result<()> {
+        Ok(self.client.request_text(Request::delete(path).body(Vec::new())?).await.map(drop)?)
     }
 
     pub async fn create(&self, path: &str, object: &Value) -> anyhow::Result<String> {

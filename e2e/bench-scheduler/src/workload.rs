@@ -73,7 +73,7 @@ impl Shape {
         });
         json!({
             "metadata": {
-                "name": format!("{prefix}{number:06}"),
+                "name": pod_name(prefix, number),
                 "labels": {"app.kubernetes.io/name": "inference", "app.kubernetes.io/instance": format!("app-{}", number / 10)},
                 "annotations": {"nvidia.com/gpumem": self.memory_mib().to_string(), "nvidia.com/gpucores": self.percent.to_string()},
             },
@@ -121,7 +121,11 @@ impl Wish {
     }
 }
 
-/// Padded, so that names sort as the numbers do.
+/// Names are padded, so that they sort as the numbers do.
+pub fn pod_name(prefix: &str, number: usize) -> String {
+    format!("{prefix}{number:06}")
+}
+
 pub fn node_name(node: usize) -> String {
     format!("gpu-node-{node:05}")
 }
