@@ -16,7 +16,7 @@ mod search;
 mod waste;
 
 pub use demand::{Allowance, Demand};
-pub use load::{CardSet, Host, Load};
+pub use load::{CardSet, Elastic, Host, Load};
 pub use misfit::Misfit;
 pub use node::{BookedCard, Node};
 pub use preempt::{Harm, Preemption, Tenant, victims};

@@ -12,6 +12,16 @@ pub struct Load {
     pub containers: u32,
     /// The containers among them that allow no neighbour.
     pub exclusive: u32,
+    /// The part of all this that can be parked in host memory.
+    pub elastic: Elastic,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Elastic {
+    pub memory_mib: u32,
+    pub containers: u32,
+    /// The largest grant. Taking a load away cannot lower it, but a [`Node`](crate::Node) keeps it exact.
+    pub largest_mib: u32,
 }
 
 /// A node's own CPU and memory, or a pod's request for them.
@@ -28,7 +38,24 @@ pub struct CardSet(u64);
 impl Load {
     /// One container's part of one card.
     pub fn of_container(memory_mib: u32, share: u8) -> Self {
-        Self { memory_mib, share: share.into(), containers: 1, exclusive: u32::from(share >= 100) }
+        Self {
+            memory_mib,
+            share: share.into(),
+            containers: 1,
+            exclusive: u32::from(share >= 100),
+            elastic: Elastic::default(),
+        }
+    }
+
+    /// One container's load, if its memory is elastic.
+    pub fn elastic_if(self, is_elastic: bool) -> Self {
+        let elastic = Elastic { memory_mib: self.memory_mib, containers: 1, largest_mib: self.memory_mib };
+        if is_elastic { Self { elastic, ..self } } else { self }
+    }
+
+    /// The memory of the containers that are not elastic.
+    pub fn fixed_mib(self) -> u32 {
+        self.memory_mib.saturating_sub(self.elastic.memory_mib)
     }
 
     pub fn is_idle(self) -> bool {
@@ -46,6 +73,14 @@ impl Load {
             share: with(self.share, other.share),
             containers: with(self.containers, other.containers),
             exclusive: with(self.exclusive, other.exclusive),
+            elastic: match with(self.elastic.containers, other.elastic.containers) {
+                0 => Elastic::default(),
+                containers => Elastic {
+                    memory_mib: with(self.elastic.memory_mib, other.elastic.memory_mib),
+                    containers,
+                    largest_mib: self.elastic.largest_mib.max(other.elastic.largest_mib),
+                },
+            },
         }
     }
 }

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use aliquot_model::{ContainerRequest, PodRequest};
 
 use crate::demand::totals;
-use crate::search::with_room;
+use crate::search::{parking_needed_mib, with_room};
 use crate::{Allowance, Binpack, BookedCard, CardSet, Demand, Load, Node, place};
 
 /// What stands in a pod's way on one node. The greater of two is the closer to fitting.
@@ -24,12 +24,16 @@ enum Obstacle {
     Uuid,
     Closed { unhealthy: usize, cordoned: usize },
     FewCards { acceptable: usize },
+    NotElastic,
     NoIdleCard { containers: Reverse<u32>, card: u32 },
     Memory { free_mib: u32, needs_mib: u32, outside_mib: u32, card: Reverse<u32> },
+    Overcommit { free_mib: u32, needs_mib: u32, card: Reverse<u32> },
+    Resident { room_mib: u32, needs_mib: u32, card: Reverse<u32> },
     Share { free: u32, card: Reverse<u32> },
     Slots { slots: u32, card: u32 },
     FewWithRoom { with_room: usize },
     Numa { together: usize },
+    Parking { free_mib: u64, needs_mib: u64 },
     Together,
     QuotaMemory { left: u64, needs: u64 },
     QuotaShare { left: u64, needs: u64 },
@@ -47,6 +51,10 @@ impl Misfit {
             if let Some(obstacle) = obstacle_alone(node, demand, container, acceptable) {
                 return Self { obstacle, container: Some(which) };
             }
+        }
+        let free_mib = node.parking_free_mib();
+        if let Some(needs_mib) = parking_needed_mib(node, demand).filter(|&needs_mib| needs_mib > free_mib) {
+            return whole_pod(Obstacle::Parking { free_mib, needs_mib });
         }
         whole_pod(over_quota(node, demand).unwrap_or(Obstacle::Together))
     }
@@ -83,6 +91,18 @@ impl Misfit {
                     0 => short,
                     _ => format!("{short}, where processes outside Kubernetes hold {outside_mib}"),
                 }
+            }
+            Obstacle::NotElastic => format!("needs elastic memory; {node} does not offer it"),
+            Obstacle::Overcommit { free_mib, needs_mib, card: Reverse(card) } => {
+                format!(
+                    "needs {needs_mib} MiB; the most free with overcommit is {free_mib} on {node} card {card}"
+                )
+            }
+            Obstacle::Resident { room_mib, needs_mib, card: Reverse(card) } => format!(
+                "needs room to wake an elastic grant of {needs_mib} MiB; what cannot be parked would leave {room_mib} on {node} card {card}"
+            ),
+            Obstacle::Parking { free_mib, needs_mib } => {
+                format!("needs {needs_mib} MiB of host memory for parking; {node} allows {free_mib} more")
             }
             Obstacle::Share { free, card: Reverse(card) } => format!(
                 "needs {share}% compute; the most free beside enough memory is {free}% on {node} card {card}"
@@ -153,11 +173,23 @@ fn obstacle_on(booked: &BookedCard, demand: &Demand, container: &ContainerReques
     let (needs, card) = (Load::of_request(container, &booked.card), booked.card.index);
     let taken_whole = booked.booked.exclusive > 0;
     let free_mib = if taken_whole { 0 } else { booked.free_mib() };
-    if !booked.booked.is_idle() && (container.exclusive() || demand.request.card_policy.mutex) {
+    let (after, overcommit_mib) = (booked.booked + needs, booked.overcommitted_mib());
+    if container.elastic && booked.card.elastic.is_none() {
+        Obstacle::NotElastic
+    } else if !booked.booked.is_idle() && (container.exclusive() || demand.request.card_policy.mutex) {
         Obstacle::NoIdleCard { containers: Reverse(booked.booked.containers), card }
-    } else if needs.memory_mib > free_mib || taken_whole {
+    } else if taken_whole || (!container.elastic && needs.memory_mib > free_mib) {
         let outside_mib = booked.card.outside_mib;
         Obstacle::Memory { free_mib, needs_mib: needs.memory_mib, outside_mib, card: Reverse(card) }
+    } else if container.elastic && after.memory_mib > overcommit_mib {
+        let free_mib = overcommit_mib.saturating_sub(booked.booked.memory_mib);
+        Obstacle::Overcommit { free_mib, needs_mib: needs.memory_mib, card: Reverse(card) }
+    } else if booked.resident_mib(after) < after.elastic.largest_mib && container.elastic {
+        Obstacle::Resident {
+            room_mib: booked.resident_mib(after),
+            needs_mib: after.elastic.largest_mib,
+            card: Reverse(card),
+        }
     } else if needs.share > booked.free_share() {
         Obstacle::Share { free: booked.free_share(), card: Reverse(card) }
     } else {

@@ -4,12 +4,17 @@ use aliquot_model::{Card, CardUuid};
 
 use crate::{CardSet, Demand, Host, Load, Placement};
 
+/// What an elastic container is taken to keep on its card while parked: its contexts and modules.
+const IMMOVABLE_MIB: u32 = 1024;
+
 /// A node's cards and host resources, and what is booked on them.
 #[derive(Clone, Debug)]
 pub struct Node {
     cards: Vec<BookedCard>,
     host: Host,
     host_booked: Host,
+    /// The position and largest grant of each elastic load.
+    elastic: Vec<(usize, u32)>,
     stamp: u64,
 }
 
@@ -35,6 +40,23 @@ impl BookedCard {
         100u32.saturating_sub(self.booked.share)
     }
 
+    /// The most that all elastic containers may keep on the card.
+    pub fn elastic_room_mib(&self) -> u32 {
+        self.card.offered_mib().saturating_sub(self.booked.fixed_mib())
+    }
+
+    /// The most that all grants may total when an elastic one is added.
+    pub(crate) fn overcommitted_mib(&self) -> u32 {
+        let percent = self.card.elastic.map_or(0, |offer| offer.overcommit_percent);
+        u32::try_from(u64::from(self.card.offered_mib()) * u64::from(percent) / 100).unwrap_or(u32::MAX)
+    }
+
+    /// What one elastic container of `load` can have on the card while the others are parked.
+    pub(crate) fn resident_mib(&self, load: Load) -> u32 {
+        let parked = load.elastic.containers.saturating_sub(1).saturating_mul(IMMOVABLE_MIB);
+        self.card.offered_mib().saturating_sub(load.fixed_mib()).saturating_sub(parked)
+    }
+
     /// Whether `added` fits beside what is booked.
     pub fn holds(&self, added: Load) -> bool {
         self.holds_beside(self.booked, added)
@@ -42,7 +64,15 @@ impl BookedCard {
 
     pub(crate) fn holds_beside(&self, booked: Load, added: Load) -> bool {
         let after = booked + added;
-        after.memory_mib <= self.card.offered_mib()
+        // An ordinary container never overcommits a card, so it never waits for a neighbour to be parked.
+        let has_memory = match added.elastic.containers {
+            0 => after.memory_mib <= self.card.offered_mib(),
+            _ => {
+                after.memory_mib <= self.overcommitted_mib()
+                    && self.resident_mib(after) >= after.elastic.largest_mib
+            }
+        };
+        has_memory
             && after.share <= 100
             && after.containers <= self.card.slots
             && (after.exclusive == 0 || after.containers == 1)
@@ -54,7 +84,7 @@ impl Node {
     pub fn new(cards: impl IntoIterator<Item = Card>, host: Host) -> Self {
         let empty = |card| BookedCard { card, cordoned: false, booked: Load::default() };
         let cards = cards.into_iter().take(CardSet::CAPACITY).map(empty).collect();
-        Self { cards, host, host_booked: Host::default(), stamp: next_stamp() }
+        Self { cards, host, host_booked: Host::default(), elastic: Vec::new(), stamp: next_stamp() }
     }
 
     pub fn cards(&self) -> &[BookedCard] {
@@ -74,6 +104,14 @@ impl Node {
         self.host - self.host_booked
     }
 
+    /// The elastic memory that the host can still take in.
+    pub(crate) fn parking_free_mib(&self) -> u64 {
+        let allowed =
+            self.cards.iter().filter_map(|booked| booked.card.elastic).map(|offer| offer.host_mib).min();
+        let booked: u64 = self.cards.iter().map(|card| u64::from(card.booked.elastic.memory_mib)).sum();
+        u64::from(allowed.unwrap_or(0)).saturating_sub(booked)
+    }
+
     /// Two nodes with one stamp are alike in every way, so a scorer can key a cache by it.
     pub fn stamp(&self) -> u64 {
         self.stamp
@@ -86,11 +124,19 @@ impl Node {
     pub fn book_card(&mut self, at: usize, load: Load) {
         let card = &mut self.change().cards[at];
         card.booked = card.booked + load;
+        if load.elastic.containers > 0 {
+            self.elastic.push((at, load.elastic.largest_mib));
+        }
     }
 
     pub fn release_card(&mut self, at: usize, load: Load) {
         let card = &mut self.change().cards[at];
         card.booked = card.booked - load;
+        if let Some(which) = self.elastic.iter().position(|&one| one == (at, load.elastic.largest_mib)) {
+            self.elastic.swap_remove(which);
+            let others = self.elastic.iter().filter(|&&(other, _)| other == at);
+            self.cards[at].booked.elastic.largest_mib = others.map(|&(_, mib)| mib).max().unwrap_or(0);
+        }
     }
 
     pub fn book_host(&mut self, request: Host) {

@@ -31,7 +31,9 @@ impl Placement {
         let grant = |(container, set): (&ContainerRequest, &CardSet)| {
             let mut grant = Grant::new(mode, container.compute_policy.unwrap_or(policy), container.priority);
             grant.whole = container.whole;
-            for card in set.iter().map(|at| &node.cards()[at].card) {
+            for booked in set.iter().map(|at| &node.cards()[at]) {
+                let card = &booked.card;
+                grant.elastic_room_mib = container.elastic.then(|| booked.elastic_room_mib());
                 let memory_mib = Load::of_request(container, card).memory_mib;
                 // A request has no more cards than a grant holds, and an inventory repeats none.
                 let _ = grant.push(CardGrant { uuid: card.uuid, memory_mib, share: container.share });
@@ -78,6 +80,9 @@ fn choose(node: &Node, demand: &Demand, scorer: &mut dyn Scorer) -> Option<(Vec<
     if containers.is_empty() {
         return Some((Vec::new(), None));
     }
+    if parking_needed_mib(node, demand).is_some_and(|needed| needed > node.parking_free_mib()) {
+        return None;
+    }
     if let [only] = containers
         && only.cards == 1
     {
@@ -99,6 +104,13 @@ fn choose(node: &Node, demand: &Demand, scorer: &mut dyn Scorer) -> Option<(Vec<
     let chosen = vec![CardSet::default(); containers.len()];
     let mut search = Search { node, demand, scorer, acceptable, chosen, steps_left: MOST_STEPS };
     search.assign(&order).then_some((search.chosen, None))
+}
+
+/// The least host memory that parking the pod could take. `None` if it is not elastic.
+pub(crate) fn parking_needed_mib(node: &Node, demand: &Demand) -> Option<u64> {
+    let is_elastic = demand.request.containers.iter().any(|container| container.elastic);
+    (is_elastic && !node.cards().is_empty())
+        .then(|| load_on(node, demand, 0, |_| true).elastic.memory_mib.into())
 }
 
 /// The cards that have room for this container if it is the pod's only one.
@@ -141,7 +153,7 @@ fn best_card(
 fn alike(a: &BookedCard, b: &BookedCard) -> bool {
     let size =
         |card: &BookedCard| (card.booked, card.card.memory_mib, card.card.outside_mib, card.card.slots);
-    size(a) == size(b) && a.card.model == b.card.model
+    size(a) == size(b) && a.card.elastic == b.card.elastic && a.card.model == b.card.model
 }
 
 fn loads(node: &Node, demand: &Demand, chosen: &[CardSet]) -> Vec<(usize, Load)> {
@@ -169,7 +181,7 @@ impl Search<'_> {
     /// Gives cards to the containers in `order`, going back on a choice that leaves a later one none.
     fn assign(&mut self, order: &[usize]) -> bool {
         let Some((&which, later)) = order.split_first() else {
-            return self.is_within_quota();
+            return self.is_within_quota() && self.can_be_parked();
         };
         let ranked = self.ranked(which);
         let wanted = self.demand.request.containers[which].cards as usize;
@@ -277,6 +289,16 @@ impl Search<'_> {
     fn is_within_quota(&self) -> bool {
         let booked = || loads(self.node, self.demand, &self.chosen).into_iter().map(|(_, load)| load);
         self.demand.allowance == Default::default() || self.demand.allowance.covers(booked())
+    }
+
+    fn can_be_parked(&self) -> bool {
+        let booked = || {
+            loads(self.node, self.demand, &self.chosen)
+                .into_iter()
+                .map(|(_, load)| u64::from(load.elastic.memory_mib))
+        };
+        parking_needed_mib(self.node, self.demand).is_none()
+            || booked().sum::<u64>() <= self.node.parking_free_mib()
     }
 
     fn step(&mut self) -> bool {

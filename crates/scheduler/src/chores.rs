@@ -60,7 +60,7 @@ async fn resize(extender: &Extender, change: Resize) {
         }
     };
     match (extender.writer.turn().await.annotate(&pod, Some(&version), json!(annotations)).await, news) {
-        (Ok(()), None) => debug!(%pod, "released memory that a shrunk container let go"),
+        (Ok(()), None) => debug!(%pod, "brought a grant up to date"),
         (Ok(()), Some(change)) => {
             info!(%pod, change, "resized");
             extender.metrics.resizes.count("done");

@@ -1,4 +1,5 @@
 mod choices;
+mod elastic;
 mod preemption;
 mod properties;
 mod reasons;

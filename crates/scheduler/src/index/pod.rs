@@ -51,6 +51,7 @@ pub(super) struct Granted {
     pub kept_mib: Option<u32>,
     /// The memory and share that the pod now asks for, if the grant can be resized.
     pub asked: Option<(Memory, u8)>,
+    pub elastic_room_mib: Option<u32>,
     kind: ContainerKind,
     terms: (Mode, Policy, Priority),
 }
@@ -130,6 +131,7 @@ impl Granted {
                 asked: asking
                     .filter(|asking| !asking.whole && !grant.whole)
                     .map(|asking| (asking.memory, asking.share)),
+                elastic_room_mib: grant.elastic_room_mib,
                 kind,
                 terms: (grant.mode, grant.policy, grant.priority),
             })
@@ -151,13 +153,16 @@ impl Granted {
 
     fn load_on(&self, uuid: CardUuid) -> Option<Load> {
         let card = self.cards.iter().find(|card| card.uuid == uuid)?;
-        Some(Load::of_container(card.memory_mib.max(self.kept_mib.unwrap_or(0)), card.share))
+        let memory_mib = card.memory_mib.max(self.kept_mib.unwrap_or(0));
+        Some(Load::of_container(memory_mib, card.share).elastic_if(self.elastic_room_mib.is_some()))
     }
 
     /// The grant of a container that can be resized.
     pub fn grant(&self) -> Grant {
         let (mode, policy, priority) = self.terms;
-        with_cards(Grant::new(mode, policy, priority), self.cards.iter().copied())
+        let mut grant = Grant::new(mode, policy, priority);
+        grant.elastic_room_mib = self.elastic_room_mib;
+        with_cards(grant, self.cards.iter().copied())
     }
 }
 

@@ -33,7 +33,7 @@ pub struct ResizePatch {
     pub version: String,
     /// `None` removes the annotation.
     pub annotations: BTreeMap<String, Option<String>>,
-    /// `None` if only what a shrinking container keeps booked has changed.
+    /// `None` if no container's amounts change.
     pub news: Option<String>,
 }
 
@@ -71,10 +71,11 @@ impl Index {
     ) -> Option<()> {
         let (entry, booking) = (self.pods.get(uid).filter(|entry| !entry.leaving)?, self.books.booking(uid)?);
         let (node, present) = (self.books.node(&booking.node)?, &*entry.granted);
-        let settled: Vec<_> = present.iter().map(|one| with_reported_use(one, uid, node)).collect();
+        let settled: Vec<_> =
+            present.iter().map(|one| with_elastic_room(with_reported_use(one, uid, node), node)).collect();
         let mut wanted: Vec<_> = settled.iter().map(|one| as_asked(one, node)).collect();
         if wanted == present {
-            return present.iter().any(|one| one.kept_mib.is_some()).then_some(());
+            return present.iter().any(|one| one.kept_mib.or(one.elastic_room_mib).is_some()).then_some(());
         }
         let pod = self.pod_ref(uid)?;
         if let Err(reason) = self.check_growth(uid, node, booking, &Granted::loads(&wanted)) {
@@ -157,11 +158,26 @@ fn with_reported_use(granted: &Granted, uid: &str, node: &NodeEntry) -> Granted 
     settled
 }
 
+/// Ordinary neighbours come and go, and with them the room that elastic containers may keep resident.
+fn with_elastic_room(mut granted: Granted, node: &NodeEntry) -> Granted {
+    let at = granted.cards.first().and_then(|card| node.state.position(card.uuid));
+    if let Some((room, at)) = granted.elastic_room_mib.as_mut().zip(at) {
+        *room = node.state.cards()[at].elastic_room_mib();
+    }
+    granted
+}
+
 fn as_asked(granted: &Granted, node: &NodeEntry) -> Granted {
     let mut wanted = granted.clone();
     let Some((memory, share)) = granted.asked else { return wanted };
     for grant in &mut wanted.cards {
-        *grant = CardGrant { memory_mib: memory_for(*grant, memory, node), share, ..*grant };
+        // The host memory that parking takes was booked when the pod was made.
+        let memory_mib = if granted.elastic_room_mib.is_some() {
+            grant.memory_mib
+        } else {
+            memory_for(*grant, memory, node)
+        };
+        *grant = CardGrant { memory_mib, share, ..*grant };
     }
     let shrunk = granted.cards.iter().zip(&wanted.cards).filter(|(old, new)| new.memory_mib < old.memory_mib);
     let kept = shrunk.map(|(old, _)| old.memory_mib).chain(granted.kept_mib).max();
@@ -191,11 +207,10 @@ fn patch(pod: PodRef, version: &str, present: &[Granted], wanted: &[Granted]) ->
             format!("{}{}", shrinking::BOOKED, new.container),
             new.kept_mib.map(|mib| mib.to_string()),
         );
+        annotations
+            .extend(grants::annotations(&new.container, &new.grant()).map(|(key, value)| (key, Some(value))));
         if let Some((from, to)) = old.cards.first().zip(new.cards.first()).filter(|_| old.cards != new.cards)
         {
-            annotations.extend(
-                grants::annotations(&new.container, &new.grant()).map(|(key, value)| (key, Some(value))),
-            );
             news.push(format!(
                 "container {} from {} MiB and {}% compute to {} MiB and {}%",
                 new.container, from.memory_mib, from.share, to.memory_mib, to.share

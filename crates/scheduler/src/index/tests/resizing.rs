@@ -1,3 +1,4 @@
+use aliquot_model::ElasticOffer;
 use aliquot_model::shrinking::{self, Entry, Report};
 
 use super::*;
@@ -39,6 +40,37 @@ fn report(world: &mut World, granted_mib: u32, used_mib: u32) {
         Report { containers }.to_string(),
     );
     world.index.on_node(Event::Apply(typed(&node)));
+}
+
+#[test]
+fn an_elastic_grant_follows_its_ordinary_neighbours() {
+    let mut world = World::new();
+    let elastic = Some(ElasticOffer { overcommit_percent: 200, host_mib: 50_000 });
+    let card = Card {
+        uuid: uuid("node1"),
+        memory_mib: CARD_MIB,
+        slots: 10,
+        healthy: true,
+        elastic,
+        ..Card::default()
+    };
+    let inventory = Inventory { cards: vec![card] }.to_string();
+    world.index.on_node(Event::Apply(typed(&with(
+        node("node1"),
+        &["metadata", "annotations", keys::INVENTORY],
+        inventory,
+    ))));
+    let stretchy = |name| with(pod(name, 6000), &["metadata", "annotations", keys::MEMORY_KIND], "elastic");
+    let running = world.run_on("node1", stretchy("a"));
+    assert!(world.wait(1).resizes.is_empty());
+
+    world.run_on("node1", pod("ordinary", 2000));
+    let patch = only_patch(&mut world);
+    assert!(patch.annotations["grant.aliquot.dev/main"].as_ref().unwrap().contains(" elastic=8000 "));
+    apply(&mut world, running, patch);
+    world.run_on("node1", stretchy("b"));
+    assert!(world.wait(5).resizes.is_empty());
+    assert_eq!(world.booked(), [14_000, 0]);
 }
 
 #[test]
