@@ -73,8 +73,10 @@ impl Index {
             let Some(found) = place(&node.state, &demand, &mut *self.scorer) else { continue };
             // The name breaks ties, since kube-scheduler lists the nodes in no fixed order.
             let rank = (found.cost, name);
-            let of_kind = best_of_kind.entry(node.traits.kind(&concerns)).or_insert(rank);
-            *of_kind = rank.min(*of_kind);
+            let of_kind = best_of_kind.entry(node.traits.kind(&concerns)).or_insert((rank, node));
+            if rank < of_kind.0 {
+                *of_kind = (rank, node);
+            }
             if best.as_ref().is_none_or(|(leader, _, lead)| rank < (lead.cost, *leader)) {
                 best = Some((name, node, found));
             }
@@ -88,9 +90,13 @@ impl Index {
             return Verdict::Refused(self.refuse(pod, &demand, nodes, held, now));
         };
         if best_of_kind.len() > 1 {
+            let offer =
+                |((cost, name), node): ((Cost, &'a str), &NodeEntry)| (name, (node.name.clone(), cost));
+            let names;
+            (names, self.offered) = best_of_kind.into_values().map(offer).unzip();
             self.set_step(&uid, Step::Queued);
             self.undecided = Some(uid);
-            return Verdict::Fits(best_of_kind.into_values().map(|(_, name)| name).collect());
+            return Verdict::Fits(names);
         }
         let grants = placement.grants(&node.state, &demand, self.settings.mode, self.settings.compute_policy);
         self.rebook(&uid, Some(Booking::of(node, &demand, &placement)));
@@ -101,6 +107,19 @@ impl Index {
     /// Scores from 1 to 10; nodes that are left out have 0. Only the best nodes get 10, and each step
     /// down covers twice as many costs, so that the few points tell the front runners apart.
     pub fn prioritize<'a>(&mut self, pod: &Pod, nodes: &[&'a str]) -> Vec<(&'a str, u32)> {
+        let is_as_offered = self.undecided.as_deref() == Some(pod.uid())
+            && self.offered.iter().map(|(name, _)| &**name).eq(nodes.iter().copied());
+        let mut costs: Vec<_> = match is_as_offered {
+            true => self.offered.iter().zip(nodes).map(|(&(_, cost), &name)| (cost, name)).collect(),
+            false => self.costs(pod, nodes),
+        };
+        costs.sort_unstable_by_key(|&(cost, _)| cost);
+        let ranks = costs.chunk_by(|a, b| a.0 == b.0).zip(0u32..1 << (BEST_SCORE - 1));
+        let score = |rank: u32| BEST_SCORE - (u32::BITS - rank.leading_zeros());
+        ranks.flat_map(|(equals, rank)| equals.iter().map(move |&(_, name)| (name, score(rank)))).collect()
+    }
+
+    fn costs<'a>(&mut self, pod: &Pod, nodes: &[&'a str]) -> Vec<(Cost, &'a str)> {
         let Ok(request) = pod.request(&self.settings.names).map(Option::unwrap_or_default) else {
             return Vec::new();
         };
@@ -108,11 +127,7 @@ impl Index {
         let cost = |&name: &&'a str| {
             Some((place(&self.books.node(name)?.state, &demand, &mut *self.scorer)?.cost, name))
         };
-        let mut costs: Vec<(Cost, &str)> = nodes.iter().filter_map(cost).collect();
-        costs.sort_unstable_by_key(|&(cost, _)| cost);
-        let ranks = costs.chunk_by(|a, b| a.0 == b.0).zip(0u32..1 << (BEST_SCORE - 1));
-        let score = |rank: u32| BEST_SCORE - (u32::BITS - rank.leading_zeros());
-        ranks.flat_map(|(equals, rank)| equals.iter().map(move |&(_, name)| (name, score(rank)))).collect()
+        nodes.iter().filter_map(cost).collect()
     }
 
     /// The node of a pod that is bound, or may be.

@@ -28,7 +28,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use aliquot_model::{Grant, Mode, PodRequest, Policy, ResourceNames};
-use aliquot_placement::{Allowance, Scorer};
+use aliquot_placement::{Allowance, Cost, Scorer};
 use k8s_openapi::api::core::v1::ResourceQuota;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::runtime::watcher::Event;
@@ -86,6 +86,8 @@ pub struct Index {
     freed: HashMap<NodeName, u64>,
     /// The last pod, if kube-scheduler was given a choice of nodes for it and has not said which.
     undecided: Option<Uid>,
+    /// Those nodes and their costs, in the order in which they were offered.
+    offered: Vec<(NodeName, Cost)>,
 }
 
 struct Waiting {
@@ -129,6 +131,7 @@ impl Index {
             departed: HashMap::new(),
             freed: HashMap::new(),
             undecided: None,
+            offered: Vec::new(),
         }
     }
 

@@ -26,7 +26,10 @@ fn a_pod_with_preferences_is_offered_every_node_and_holds_up_the_next() {
     let (mut world, choosy) = (World::new(), spreading("host", pod("choosy", 1000)));
     world.run_on("node2", pod("first", 1000));
     assert_eq!(world.offered(&choosy), NODES);
-    assert_eq!(world.index.prioritize(&typed(&choosy), &NODES), [("node2", 10), ("node1", 9)]);
+    // One order is that of the offer, whose costs are kept.
+    for nodes in [NODES, [NODES[1], NODES[0]]] {
+        assert_eq!(world.index.prioritize(&typed(&choosy), &nodes), [("node2", 10), ("node1", 9)]);
+    }
     assert!(world.index.is_undecided(&typed(&pod("next", 1000))));
     world.bind(&choosy, "node1", Written::Yes);
     assert!(!world.index.is_undecided(&typed(&pod("next", 1000))));
