@@ -1,14 +1,17 @@
-// Prints the host time of CUDA's commonest calls, in microseconds. Each is the median of many short rounds.
+// Prints the host time of CUDA's commonest calls, in microseconds, past the library and through it.
+// The two take turns in one process, since processes differ from each other by more than the library costs.
+#include <cuda.h>
+#include <dlfcn.h>
+
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
-#include <functional>
 #include <vector>
 
-static void must(cudaError_t error) {
-  if (error == cudaSuccess) return;
-  fprintf(stderr, "%s\n", cudaGetErrorString(error));
+static void must(int status) {
+  if (status == 0) return;
+  fprintf(stderr, "CUDA error %d\n", status);
   exit(1);
 }
 
@@ -16,42 +19,66 @@ static double microseconds() {
   return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
 
-static void measure(const char *name, int rounds, int calls, const std::function<void()> &call) {
-  std::vector<double> times(rounds);
-  for (double &time : times) {
-    double start = microseconds();
-    for (int made = 0; made < calls; made++) call();
-    must(cudaDeviceSynchronize());
-    time = (microseconds() - start) / calls;
+struct Driver {
+  decltype(&cuLaunchKernel) launch;
+  decltype(&cuMemAlloc) allocate;
+  decltype(&cuMemFree) free;
+  decltype(&cuMemAllocAsync) allocate_async;
+  decltype(&cuMemFreeAsync) free_async;
+
+  explicit Driver(void *(*find)(void *, const char *)) {
+    void *library = dlopen("libcuda.so.1", RTLD_NOW);
+    launch = (decltype(launch))find(library, "cuLaunchKernel");
+    allocate = (decltype(allocate))find(library, "cuMemAlloc_v2");
+    free = (decltype(free))find(library, "cuMemFree_v2");
+    allocate_async = (decltype(allocate_async))find(library, "cuMemAllocAsync");
+    free_async = (decltype(free_async))find(library, "cuMemFreeAsync");
   }
-  std::sort(times.begin(), times.end());
-  printf("%s %.3f\n", name, times[rounds / 2]);
+};
+
+template <class Call> static void compare(const char *name, int calls, Call call) {
+  void *own_dlsym = dlvsym(dlopen("libc.so.6", RTLD_NOW), "dlsym", "GLIBC_2.2.5");
+  Driver drivers[] = {Driver((void *(*)(void *, const char *))own_dlsym), Driver(dlsym)};
+  must(drivers[0].launch == drivers[1].launch);
+  std::vector<double> times[2];
+  for (int round = 0; round < 30; round++) {
+    double start = microseconds();
+    for (int made = 0; made < calls; made++) call(drivers[round % 2]);
+    must(cudaDeviceSynchronize());
+    times[round % 2].push_back((microseconds() - start) / calls);
+  }
+  for (auto &list : times) std::sort(list.begin(), list.end());
+  printf("%s %.4f %.4f\n", name, times[0][7], times[1][7]);
 }
 
 static __global__ void idle() {}
 
-static std::function<void()> allocate_and_free(size_t bytes) {
-  return [bytes] {
-    void *block;
-    must(cudaMalloc(&block, bytes));
-    must(cudaFree(block));
+static auto allocate_and_free(size_t bytes) {
+  return [bytes](Driver &driver) {
+    CUdeviceptr block;
+    must(driver.allocate(&block, bytes));
+    must(driver.free(block));
   };
 }
 
-int main() {
-  measure("start", 1, 1, [] { must(cudaSetDevice(0)); });
+int main(int count, char **) {
+  double start = microseconds();
+  must(cudaSetDevice(0));
+  if (count > 1) return printf("%f\n", microseconds() - start) < 0;
   cudaStream_t stream;
-  must(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+  cudaFunction_t function;
   void *kept;
+  must(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+  must(cudaGetFuncBySymbol(&function, (void *)idle));
   must(cudaMalloc(&kept, 256));
-  measure("launch", 7, 8000, [stream] { idle<<<1, 32, 0, stream>>>(); });
-  measure("allocate_small", 7, 2000, allocate_and_free(4 << 10));
-  measure("allocate_large", 7, 30, allocate_and_free(64 << 20));
-  measure("allocate_async", 7, 4000, [stream] {
-    void *block;
-    must(cudaMallocAsync(&block, 1 << 20, stream));
-    must(cudaFreeAsync(block, stream));
+  compare("launch", 8000, [=](Driver &driver) { must(driver.launch(function, 1, 1, 1, 32, 1, 1, 0, stream, 0, 0)); });
+  compare("allocate_4KiB", 3000, allocate_and_free(4 << 10));
+  compare("allocate_64MiB", 60, allocate_and_free(64 << 20));
+  compare("allocate_from_pool", 5000, [=](Driver &driver) {
+    CUdeviceptr block;
+    must(driver.allocate_async(&block, 1 << 20, stream));
+    must(driver.free_async(block, stream));
   });
   for (int live = 0; live < 20000; live++) must(cudaMalloc(&kept, 4 << 10));
-  measure("allocate_among_20000", 7, 2000, allocate_and_free(4 << 10));
+  compare("allocate_among_20000", 3000, allocate_and_free(4 << 10));
 }

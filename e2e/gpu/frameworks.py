@@ -146,6 +146,9 @@ def triton_kernel() -> Any:
 @program
 def numba_kernel() -> Any:
     import numpy
+
+    # Numba still asks for these names, which the latest NumPy has dropped.
+    vars(numpy).update(row_stack=numpy.vstack, trapz=numpy.trapezoid, in1d=numpy.isin)
     from numba import cuda
 
     @cuda.jit

@@ -7,25 +7,30 @@ from collections import defaultdict
 
 from harness import check, compile_cuda, limits, new_folder
 
-ROUNDS = 7
-MOST = {"start": 1.05, "launch": 1.02}
+STARTS = 7
+RUNS = 3
+MOST_FOR_LAUNCH = {0: 1.02, 99: 1.05}
+MOST_FOR_START = 1.05
 MOST_FOR_ALLOCATION = 1.10
-MOST_FOR_PACED_LAUNCH = 1.05
 
 
 def main(_parts: list[str]) -> None:
     program = compile_cuda("calls.cu", "calls")
-    times: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    for _ in range(ROUNDS):
-        apart = {"ALIQUOT_CARDS_DIR": new_folder()}
-        for kind, variables in {"native": {}, "memory": limits(4096) | apart, "share": limits(4096, 99)}.items():
-            for line in subprocess.check_output([program], env=os.environ | variables, text=True).splitlines():
-                name, value = line.split()
-                times[name][kind].append(float(value))
-    for name, by_kind in times.items():
-        native, memory, share = (statistics.median(by_kind[kind]) for kind in ("native", "memory", "share"))
-        passed = memory / native <= MOST.get(name, MOST_FOR_ALLOCATION)
-        passed &= name != "launch" or share / native <= MOST_FOR_PACED_LAUNCH
-        spread = f"{min(by_kind['native']) / native:.2f} to {max(by_kind['native']) / native:.2f}"
-        detail = f"{memory / native:.3f}x, with a share {share / native:.3f}x; native {native:.2f} us, ranging {spread}"
-        check(name, passed, detail)
+
+    def run(share: int | None, *arguments: str) -> str:
+        variables = {} if share is None else limits(4096, share, ALIQUOT_CARDS_DIR=new_folder())
+        return subprocess.check_output([program, *arguments], env=os.environ | variables, text=True)
+
+    starts = [[float(run(share, "start")) for share in (None, 99)] for _ in range(STARTS)]
+    native, limited = map(statistics.median, zip(*starts))
+    check("start", limited / native <= MOST_FOR_START, f"{limited / native:.3f}x of {native / 1000:.0f} ms")
+    for share in MOST_FOR_LAUNCH:
+        pairs: dict[str, list[tuple[float, float]]] = defaultdict(list)
+        for _ in range(RUNS):
+            for name, past, through in map(str.split, run(share).splitlines()):
+                pairs[name].append((float(through) / float(past), float(past)))
+        for name, runs in pairs.items():
+            ratio, native = sorted(runs)[RUNS // 2]
+            if name == "launch" or share == 0:
+                passed = ratio <= (MOST_FOR_LAUNCH[share] if name == "launch" else MOST_FOR_ALLOCATION)
+                check(f"{name}{' with a share' * bool(share)}", passed, f"{ratio:.3f}x of {native:.2f} us")

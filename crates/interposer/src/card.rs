@@ -52,11 +52,12 @@ impl Card {
             return;
         }
         let limit = slice.map_or(0, |slice| slice.memory);
+        let shown = if limit >= NO_LIMIT - 1 { 0 } else { limit };
         self.limit.store(limit, Relaxed);
         self.granted.store(slice.is_some(), Relaxed);
-        self.record.limit_bytes.store(if limit == NO_LIMIT { 0 } else { limit }, Relaxed);
-        if let Some(Slice { memory, terms }) = slice {
-            let mib = if memory == NO_LIMIT { 0 } else { memory / MIB };
+        self.record.limit_bytes.store(shown, Relaxed);
+        if let Some(Slice { terms, .. }) = slice {
+            let mib = shown / MIB;
             report!(Info, "{}: limit {mib} MiB, share {}, policy {}", self.uuid, terms.share, terms.policy);
             self.pacing.set_terms(self, terms);
         }
@@ -80,6 +81,10 @@ impl Card {
     /// `None` if memory is not limited.
     pub fn limit(&self) -> Option<u64> {
         Some(self.limit.load(Relaxed)).filter(|&limit| limit != NO_LIMIT)
+    }
+
+    pub fn elastic_room(&self) -> u64 {
+        self.slice.lock().map_or(0, |slice| slice.elastic_room)
     }
 
     pub fn is_granted(&self) -> bool {

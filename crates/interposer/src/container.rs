@@ -9,6 +9,7 @@ use aliquot_limits::{CardUuid, MAX_CARDS, Mode, env, paths};
 use aliquot_pacer::{MILLISECOND, Nanos};
 
 use crate::card::Card;
+use crate::elastic::Elastic;
 use crate::monitor::Monitor;
 use crate::settings::{Fault, Settings};
 use crate::sys::{self, Mutex, Once, Text};
@@ -48,6 +49,7 @@ pub struct Container {
     /// Some card's launches are being paced.
     pub paced: AtomicBool,
     pub memory: memory::Records,
+    pub elastic: Option<Elastic>,
     pub monitor: Monitor,
 }
 
@@ -139,6 +141,7 @@ impl Container {
         let container = Self {
             in_pod: matches!(settings, Settings::Granted(_)),
             observing: AtomicBool::new(settings.mode() == Mode::Observe),
+            elastic: settings.is_elastic().then(Elastic::new),
             ledger: open_ledger(&settings)?,
             settings: Mutex::new(settings),
             slot: AtomicUsize::new(NO_SLOT),

@@ -3,7 +3,7 @@
 //! The library loads into every process of a container, and does nothing until one calls a function in
 //! [`hooks`]. That call makes the process's [`container::Container`], which has a [`card::Card`] for each
 //! card that it uses. [`memory`] admits or refuses calls against the ledger's budget, and [`compute`] holds
-//! launches back. One [`monitor`] thread measures for both.
+//! launches back. One [`monitor`] thread measures for both. [`elastic`] parks memory for those who ask.
 //!
 //! A release build has no standard library, so that it needs nothing but libc.
 
@@ -26,12 +26,14 @@ mod card;
 mod compute;
 mod container;
 mod driver;
+mod elastic;
 mod hooks;
 mod imports;
 mod loader;
 mod memory;
 mod monitor;
 mod nvml;
+mod page;
 mod process_list;
 mod settings;
 mod sys;

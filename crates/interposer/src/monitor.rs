@@ -8,11 +8,12 @@ use aliquot_cuda_abi::cuda::Status;
 use aliquot_pacer::{MILLISECOND, Nanos};
 
 use crate::container::{self, Container};
+use crate::elastic::Elastic;
 use crate::sys::{self, Mutex, Signal};
 use crate::{driver, memory};
 
 const LONGEST_SLEEP: Nanos = 100 * MILLISECOND;
-const RECONCILE_EVERY: Nanos = 250 * MILLISECOND;
+const RECONCILE_EVERY: (Nanos, Nanos) = (250 * MILLISECOND, 1000 * MILLISECOND);
 
 #[derive(Default)]
 pub struct Monitor {
@@ -66,7 +67,9 @@ extern "C" fn stop(_: usize) {
     container.monitor.stopped.store(true, Release);
     container.monitor.wake();
     for _ in 0..1000 {
-        if container.monitor.working.try_lock().is_some() {
+        if container.monitor.working.try_lock().is_some()
+            && container.elastic.as_ref().is_none_or(Elastic::is_resting)
+        {
             break;
         }
         sys::sleep(MILLISECOND);
@@ -95,8 +98,9 @@ fn watch(container: &'static Container) {
         let cards = || container.cards().filter(|card| card.device().is_some());
         let wake_at = driver::relaxed(|| {
             if monitor.reconcile_now.swap(false, Acquire) || now >= reconcile_at {
-                reconcile_at = now + RECONCILE_EVERY;
                 cards().for_each(memory::reconcile);
+                // NVML's list takes longer the more processes the card has.
+                reconcile_at = now + ((sys::now() - now) * 1000).clamp(RECONCILE_EVERY.0, RECONCILE_EVERY.1);
             }
             cards().filter_map(|card| card.pacing.step(card)).fold(now + LONGEST_SLEEP, Nanos::min)
         });

@@ -7,7 +7,7 @@ use core::ffi::{CStr, c_char};
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
-use aliquot_cuda_abi::nvml::{Card, ProcessInfo, ProcessInfoV1, Status, VALUE_NOT_AVAILABLE};
+use aliquot_cuda_abi::nvml::{Card, Memory, ProcessInfo, ProcessInfoV1, Status, VALUE_NOT_AVAILABLE};
 use aliquot_limits::CardUuid;
 
 use crate::loader::{NVML, Symbol, symbol};
@@ -82,6 +82,13 @@ pub fn processes(uuid: CardUuid) -> Option<Vec<ProcessInfoV1>> {
     };
     processes.retain(|process| process.pid != 0 && process.used_bytes != VALUE_NOT_AVAILABLE);
     Some(processes)
+}
+
+/// What a whole card has free.
+pub fn free_bytes(uuid: CardUuid) -> Option<u64> {
+    let mut client = CLIENT.lock();
+    let (card, mut memory) = (client.card(uuid)?, Memory::default());
+    call!(nvmlDeviceGetMemoryInfo(card => Card, &mut memory => &mut Memory)).is_ok().then_some(memory.free)
 }
 
 /// Fetches a list by NVML's protocol, in which `fetch` takes the room and gives the count.

@@ -1,7 +1,7 @@
 //! The limits in force, from the grant file or else from the environment.
 
 use aliquot_limits::{
-    CardUuid, Grant, MAX_CARDS, Mode, Policy, Priority, env, parse_share, parse_size, paths,
+    CardUuid, Grant, MAX_CARDS, MIB, Mode, Policy, Priority, env, parse_share, parse_size, paths,
 };
 use aliquot_pacer::Terms;
 
@@ -21,6 +21,7 @@ pub struct Environment {
     mode: Mode,
     policy: Option<Policy>,
     priority: Priority,
+    elastic: bool,
     memory: PerCard<u64>,
     share: PerCard<u8>,
 }
@@ -36,6 +37,8 @@ struct PerCard<T> {
 pub struct Slice {
     pub memory: u64,
     pub terms: Terms,
+    /// The most that all elastic tenants together may have on the card.
+    pub elastic_room: u64,
 }
 
 /// Why there are no settings. The cause has been reported.
@@ -83,18 +86,29 @@ impl Settings {
         }
     }
 
+    pub fn is_elastic(&self) -> bool {
+        match self {
+            Self::Granted(grant) => grant.elastic_room_mib.is_some(),
+            Self::Environment(environment) => environment.elastic,
+        }
+    }
+
     /// `None` for a card that was not granted. `index` is asked for only if cards have unequal limits.
     pub fn slice(&self, uuid: CardUuid, index: impl FnOnce() -> Option<usize>) -> Option<Slice> {
         match self {
             Self::Granted(grant) => grant.card(uuid).map(|card| Slice {
                 memory: card.memory_bytes(),
+                elastic_room: grant.elastic_room_mib.map_or(NO_LIMIT, |mib| u64::from(mib) * MIB),
                 terms: Terms { share: card.share, policy: grant.policy, priority: grant.priority },
             }),
             Self::Environment(found) => {
                 let index =
                     if found.memory.is_indexed() || found.share.is_indexed() { index() } else { None };
+                // Elastic memory is counted even where it has no limit.
+                let unset = if found.elastic { NO_LIMIT - 1 } else { NO_LIMIT };
                 Some(Slice {
-                    memory: found.memory.of(index).filter(|&bytes| bytes != 0).unwrap_or(NO_LIMIT),
+                    memory: found.memory.of(index).filter(|&bytes| bytes != 0).unwrap_or(unset),
+                    elastic_room: NO_LIMIT,
                     terms: Terms {
                         share: found.share.of(index).unwrap_or(0),
                         policy: found.policy.unwrap_or_default(),
@@ -118,6 +132,7 @@ impl Environment {
             mode: parsed(env::MODE, str::parse)?.unwrap_or_default(),
             policy: parsed(env::POLICY, str::parse)?,
             priority: parsed(env::PRIORITY, str::parse)?.unwrap_or_default(),
+            elastic: parsed(env::MEMORY_KIND, parse_elastic)?.unwrap_or(false),
             memory: PerCard::read(env::MEMORY_LIMIT, parse_size)?,
             share: PerCard::read(env::SHARE_LIMIT, parse_share)?,
         })
@@ -127,6 +142,7 @@ impl Environment {
         self.memory.values().flatten().any(|bytes| bytes != 0)
             || self.share.values().flatten().any(|share| (1..100).contains(&share))
             || self.policy == Some(Policy::Burst)
+            || self.elastic
     }
 
     /// The same for processes with the same limits, which share a ledger unless they name one.
@@ -156,6 +172,11 @@ impl<T: Copy + Default> PerCard<T> {
     fn values(&self) -> impl Iterator<Item = Option<T>> {
         self.by_index.into_iter().chain([self.all])
     }
+}
+
+fn parse_elastic(text: &str) -> Result<bool, &'static str> {
+    let kind = ["fixed", "elastic"].iter().position(|kind| text.trim().eq_ignore_ascii_case(kind));
+    kind.map(|kind| kind == 1).ok_or("it must be elastic or fixed")
 }
 
 fn parsed<T, E: core::fmt::Display>(

@@ -10,13 +10,15 @@ const MARK_LAUNCHES: u64 = 64;
 const MARK_COST: Nanos = 500 * MICROSECOND;
 /// Below the driver's own queue, which blocks every other call to the driver while it is full.
 const MOST_LAUNCHES: usize = 768;
+/// Each stream has its own horizon, as it may hold what another waits for. Together they have this many.
+const MOST_FULL_STREAMS: usize = 8;
 /// Past this, launches are no longer listed one by one.
 const MOST_LISTED: usize = 1 << 16;
 /// Kernels of unknown cost that may be in flight at once.
 const MOST_TRIALS: u32 = 2;
 const TRIAL_COST: Nanos = MILLISECOND;
 /// The longest time between two looks at a stream.
-const MOST_LATENESS: Nanos = 3 * MILLISECOND;
+const MOST_LATENESS: Nanos = 5 * MILLISECOND;
 /// How long a kernel of unknown cost may turn out to take.
 const LONGEST_TRIAL: Nanos = 300 * MILLISECOND;
 
@@ -52,6 +54,8 @@ pub enum Room {
     Free,
     /// Not until a kernel of unknown cost finishes, which is most often in microseconds.
     OnTrial,
+    /// Full of launches so short that they would run out before the pacer's next step. Look after this long.
+    Soon(Nanos),
     Full,
     Closed,
 }
@@ -77,6 +81,12 @@ impl Load {
     }
 }
 
+fn is_crowded<'a>(all: impl Iterator<Item = &'a Backlog>, horizon: Nanos) -> bool {
+    let queued =
+        all.map(|backlog| if backlog.trials > 0 { horizon } else { backlog.queued_cost.min(horizon) });
+    queued.sum::<Nanos>() >= MOST_FULL_STREAMS as u64 * horizon
+}
+
 impl Backlog {
     /// The number of the last launch.
     pub fn launched(&self) -> u64 {
@@ -92,7 +102,8 @@ impl Backlog {
         self.marked < self.launched
     }
 
-    pub fn room(&self, verdict: &Verdict) -> Room {
+    /// `all` are the process's streams on the card, this one among them.
+    pub fn room<'a>(&self, verdict: &Verdict, all: impl ExactSizeIterator<Item = &'a Self>) -> Room {
         let escaped = if self.escape_round == verdict.escape.round { self.escaped } else { 0 };
         if escaped < verdict.escape.launches {
             return Room::Free;
@@ -100,12 +111,9 @@ impl Backlog {
         match verdict.horizon {
             _ if !verdict.open => Room::Closed,
             Some(_) if self.trials >= MOST_TRIALS => Room::OnTrial,
-            Some(horizon)
-                if self.unfinished.len() >= MOST_LAUNCHES
-                    || (self.queued_cost >= horizon && self.remaining() >= horizon) =>
-            {
-                Room::Full
-            }
+            Some(horizon) if self.queued_cost >= horizon && self.remaining() >= horizon => Room::Full,
+            Some(_) if self.unfinished.len() >= MOST_LAUNCHES => Room::Soon(self.queued_cost / 4),
+            Some(horizon) if all.len() > MOST_FULL_STREAMS && is_crowded(all, horizon) => Room::Full,
             _ => Room::Free,
         }
     }

@@ -66,7 +66,7 @@ pub(crate) struct Lesson {
 
 impl Lesson {
     /// Enough time for several samples.
-    const LENGTH: Nanos = 12_000 * MICROSECOND;
+    const LENGTH: Nanos = 16_000 * MICROSECOND;
 
     pub(crate) fn add_served(&mut self, time: Nanos, stalled: bool) {
         self.served = self.served.saturating_add(time);

@@ -5,14 +5,14 @@ use crate::turn::{self, Standing, Turn};
 use crate::{Account, Backlog, Charge, Load, MICROSECOND, MILLISECOND, Nanos, Notice, SECOND, Terms};
 
 /// The mean time between samples: alone, in company, and beside an urgent neighbour.
-const PERIODS: [Nanos; 3] = [2500 * MICROSECOND, 2 * MILLISECOND, MILLISECOND];
+const PERIODS: [Nanos; 3] = [4 * MILLISECOND, 2500 * MICROSECOND, 1250 * MICROSECOND];
 /// How much work a stream may queue in each of those cases, when the tenant can borrow.
-const HORIZONS: [Nanos; 3] = [40 * MILLISECOND, 10 * MILLISECOND, 2 * MILLISECOND];
+const HORIZONS: [Nanos; 3] = [40 * MILLISECOND, 12 * MILLISECOND, 2 * MILLISECOND];
 /// A waiting process shows at least this often that it is alive.
 const HEARTBEAT: Nanos = 20 * MILLISECOND;
 /// A process is deep if it queues this much, or finishes nothing for this long.
 const DEEP_QUEUE: Nanos = 4 * MILLISECOND;
-const DEEP_WAIT: Nanos = 12 * MILLISECOND;
+const DEEP_WAIT: Nanos = 14 * MILLISECOND;
 const DEEP_FOR: Nanos = 200 * MILLISECOND;
 /// A process is steady once it has wanted the card for this long with few breaks.
 const STEADY: Nanos = 50 * MILLISECOND;
@@ -128,10 +128,11 @@ impl Pacer {
         let is_unseen = !deep && busy.clone().next().is_some();
         let sample = self.meter.sample(now, load, deep, busy);
         self.sampled = sample.is_some();
-        let used = sample.unwrap_or(0);
+        let busy = sample.unwrap_or(0);
+        let used = busy + sample.map_or(0, |busy| self.meter.bridge(busy, self.held_since.is_some()));
         // A shallow process that is never alone cannot see its costs. They drift down until a neighbour,
         // charged for the rest, stands back and lets them be measured.
-        let served = if is_unseen { used * 3 / 4 } else { used };
+        let served = if is_unseen { busy * 3 / 4 } else { busy };
         backlogs.for_each(|backlog| backlog.serve(served, self.stalled));
 
         let wanted = core::mem::replace(&mut self.wanted, load.in_flight || load.waiting);
@@ -168,6 +169,7 @@ impl Pacer {
         let eligible = owed || terms.borrows();
         let (deep, steady) = (now < self.deep_until, self.appetite >= STEADY);
         let takes_turns = deep && (steady || !owed) && !unruled;
+
         let active = load.waiting || now.saturating_sub(self.active_at) < BREAK;
         let rank = turn::rank(now, terms, account, owed, takes_turns);
         let standing = Standing {

@@ -8,10 +8,11 @@ use aliquot_pacer::{Kernel, MICROSECOND, MILLISECOND, Nanos, Room};
 use super::streams::StreamKey;
 use crate::card::Card;
 use crate::container::Container;
-use crate::{driver, sys};
+use crate::{driver, elastic, sys};
 
 /// How long a launch polls for a kernel on trial, before it leaves the watching to the monitor.
 const TRIAL_POLL: Nanos = 200 * MICROSECOND;
+const LONGEST_POLL: Nanos = 8 * MILLISECOND;
 const LONGEST_SLEEP: Nanos = 100 * MILLISECOND;
 
 #[inline]
@@ -21,7 +22,9 @@ pub fn launch(
     kernel: Kernel,
     call: impl Fn() -> Status,
 ) -> Status {
-    if container.paced.load(Relaxed) { paced(container, stream, kernel, &call) } else { call() }
+    elastic::awake(container, || {
+        if container.paced.load(Relaxed) { paced(container, stream, kernel, &call) } else { call() }
+    })
 }
 
 fn paced(container: &'static Container, stream: Stream, kernel: Kernel, call: &dyn Fn() -> Status) -> Status {
@@ -49,10 +52,10 @@ fn paced(container: &'static Container, stream: Stream, kernel: Kernel, call: &d
 fn enter(card: &'static Card, key: StreamKey) -> Result<u64, Status> {
     card.container.check()?;
     let mut streams = card.pacing.streams.lock();
-    let verdict = streams.verdict;
     let tracked = streams.find_or_add(key).ok_or(Status::OUT_OF_MEMORY)?;
     tracked.launching += 1;
-    let (id, room) = (tracked.id, tracked.backlog.room(&verdict));
+    let id = tracked.id;
+    let room = streams.room(id);
     drop(streams);
     if room == Room::Free { Ok(id) } else { wait(card, id, room).map(|()| id) }
 }
@@ -61,13 +64,14 @@ fn enter(card: &'static Card, key: StreamKey) -> Result<u64, Status> {
 fn wait(card: &'static Card, id: u64, mut room: Room) -> Result<(), Status> {
     let (pacing, container) = (&card.pacing, card.container);
     let began = sys::now();
-    while matches!(room, Room::Full | Room::OnTrial) {
+    while !matches!(room, Room::Free | Room::Closed) {
         driver::relaxed(|| pacing.poll_markers(id));
-        let mut streams = pacing.streams.lock();
-        let verdict = streams.verdict;
-        room = streams.get(id).map_or(Room::Free, |tracked| tracked.backlog.room(&verdict));
-        if room == Room::Full || sys::now() - began > TRIAL_POLL {
-            break;
+        room = pacing.streams.lock().room(id);
+        let waited = sys::now() - began;
+        match room {
+            Room::OnTrial if waited < TRIAL_POLL => {}
+            Room::Soon(pause) if waited < LONGEST_POLL => sys::sleep(pause),
+            _ => break,
         }
     }
     let mut is_waiting = false;
@@ -76,9 +80,8 @@ fn wait(card: &'static Card, id: u64, mut room: Room) -> Result<(), Status> {
         let must_leave = outcome.is_err() || container.monitor.has_stopped() || !pacing.engaged.load(Relaxed);
         let raised = pacing.room.count();
         let mut streams = pacing.streams.lock();
-        let verdict = streams.verdict;
+        room = if must_leave { Room::Free } else { streams.room(id) };
         let Some(tracked) = streams.get(id) else { break };
-        room = if must_leave { Room::Free } else { tracked.backlog.room(&verdict) };
         match (core::mem::replace(&mut is_waiting, room != Room::Free), is_waiting) {
             (false, true) => {
                 (tracked.launching, tracked.waiting) = (tracked.launching - 1, tracked.waiting + 1)

@@ -1,10 +1,10 @@
 //! Holds a container to its share of a card's time.
 //!
 //! The decisions are the pacer crate's. Here launches wait at the [`gate`], [`streams`] follows their
-//! progress with events, the monitor makes each [`step`], and the card's [`page`] carries the notices.
+//! progress with events, the monitor makes each [`step`], and the card's [page](crate::page) carries the notices.
 
 pub mod gate;
-mod page;
+
 mod step;
 mod streams;
 
@@ -17,8 +17,8 @@ use aliquot_pacer::Terms;
 
 use crate::card::Card;
 use crate::container::Container;
-use crate::driver;
 use crate::sys::{Mutex, Signal};
+use crate::{driver, elastic};
 
 /// One process's pacing of one card.
 #[derive(Default)]
@@ -64,6 +64,10 @@ fn always_paced(terms: Terms) -> bool {
 }
 
 pub fn begin_capture(container: &Container, call: impl FnOnce() -> Status) -> Status {
+    elastic::awake(container, || count_capture(container, call))
+}
+
+fn count_capture(container: &Container, call: impl FnOnce() -> Status) -> Status {
     container.captures.fetch_add(1, AcqRel);
     // A query that the monitor has already begun would invalidate the capture.
     container.cards().for_each(|card| drop(card.pacing.asking.lock()));

@@ -4,20 +4,25 @@ use alloc::vec::Vec;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
 use aliquot_ledger::CardRecord;
-use aliquot_pacer::{Account, Charge, Load, Nanos, Notice, Pacer, Room, SECOND, Verdict};
+use aliquot_pacer::{Account, Charge, Load, NOTICE_BYTES, Nanos, Notice, Pacer, Room, SECOND, Verdict};
 
-use super::page::Page;
 use super::{Pacing, always_paced};
 use crate::card::Card;
+use crate::page::Page;
 use crate::sys;
 use crate::table::scatter;
 
-#[derive(Default)]
 pub struct Stepper {
     pacer: Option<Pacer>,
-    page: Page,
+    page: Page<NOTICE_BYTES>,
     others: Vec<Notice>,
     was_in_flight: bool,
+}
+
+impl Default for Stepper {
+    fn default() -> Self {
+        Self { pacer: None, page: Page::new("tenants"), others: Vec::new(), was_in_flight: false }
+    }
 }
 
 impl Pacing {
@@ -27,7 +32,10 @@ impl Pacing {
         let container = card.container;
         let mut stepper = self.stepper.lock();
         let Stepper { pacer, page, others, was_in_flight } = &mut *stepper;
-        page.read(card, always_paced(terms), others);
+        let began = sys::now();
+        page.keep_open(card, always_paced(terms), began);
+        others.clear();
+        page.read(|bytes, _| _ = Notice::decode(bytes, began).map(|notice| sys::push(others, notice)));
         self.engage(card, always_paced(terms) || others.iter().any(Notice::has_share));
         if !self.engaged.load(Relaxed) && self.streams.lock().list.is_empty() {
             return None;
@@ -53,13 +61,13 @@ impl Pacing {
         let verdict = if container.is_observing() { Verdict::FREE } else { decision.verdict };
         (streams.verdict, streams.idle) = (verdict, decision.next_step.is_none());
         streams.drop_idle(now);
-        let has_room = streams.list.iter().any(|t| t.waiting > 0 && t.backlog.room(&verdict) == Room::Free);
+        let has_room = streams.list.iter().any(|t| t.waiting > 0 && streams.room(t.id) == Room::Free);
         drop(streams);
         if has_room {
             self.room.raise();
         }
         if self.engaged.load(Relaxed) && !container.is_observing() {
-            page.write(&decision.notice);
+            page.write(&decision.notice.encode());
         }
         decision.next_step
     }

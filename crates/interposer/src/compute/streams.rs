@@ -4,7 +4,7 @@ use alloc::collections::VecDeque;
 use alloc::vec::Vec;
 
 use aliquot_cuda_abi::cuda::{Context, EVENT_DISABLE_TIMING, Event, Status, Stream};
-use aliquot_pacer::{Backlog, Costs, Nanos, SECOND, Verdict};
+use aliquot_pacer::{Backlog, Costs, Nanos, Room, SECOND, Verdict};
 
 use super::Pacing;
 use crate::driver::{self, raw};
@@ -97,6 +97,14 @@ impl Streams {
     #[inline]
     pub fn get(&mut self, id: u64) -> Option<&mut Tracked> {
         self.list.iter_mut().find(|tracked| tracked.id == id)
+    }
+
+    /// A stream that is no longer listed holds nothing back.
+    #[inline]
+    pub fn room(&self, id: u64) -> Room {
+        let all = self.list.iter().map(|tracked| &tracked.backlog);
+        let own = self.list.iter().find(|tracked| tracked.id == id);
+        own.map_or(Room::Free, |tracked| tracked.backlog.room(&self.verdict, all))
     }
 
     pub fn number_marker(&mut self, id: u64) -> Option<Marker> {

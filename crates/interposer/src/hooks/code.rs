@@ -5,6 +5,7 @@ use aliquot_cuda_abi::cuda::*;
 use super::{Opaque, Out};
 use crate::container::Container;
 use crate::driver::raw;
+use crate::elastic::awake;
 use crate::memory::{Cost, allocations, code, graphs};
 
 hooks! {
@@ -31,17 +32,17 @@ hooks! {
 
     cuGraphInstantiate | cuGraphInstantiate_v2(
         made: Out<GraphExec>, graph: Graph, error_node: Opaque, log: Opaque, log_bytes: usize,
-    ) = |container, entry| graphs::instantiate(container, made, graph, entry.later());
+    ) = |container, entry| awake(container, || graphs::instantiate(container, made, graph, entry.later()));
     cuGraphInstantiateWithFlags(made: Out<GraphExec>, graph: Graph, flags: u64) =
-        |container, entry| graphs::instantiate(container, made, graph, entry.later());
+        |container, entry| awake(container, || graphs::instantiate(container, made, graph, entry.later()));
     cuGraphInstantiateWithParams | cuGraphInstantiateWithParams_ptsz(made: Out<GraphExec>, graph: Graph, params: Opaque) =
-        |container, entry| graphs::instantiate(container, made, graph, entry.later());
+        |container, entry| awake(container, || graphs::instantiate(container, made, graph, entry.later()));
     cuGraphExecUpdate(exec: GraphExec, graph: Graph, error_node: Opaque, result: Opaque) =
-        |container, entry| graphs::update(container, exec, graph, entry.later());
+        |container, entry| awake(container, || graphs::update(container, exec, graph, entry.later()));
     cuGraphExecUpdate_v2(exec: GraphExec, graph: Graph, result: Opaque) =
-        |container, entry| graphs::update(container, exec, graph, entry.later());
+        |container, entry| awake(container, || graphs::update(container, exec, graph, entry.later()));
     cuGraphUpload | cuGraphUpload_ptsz(exec: GraphExec, stream: Stream) =
-        |container, entry| graphs::prepare(container, exec, entry.stream(stream), entry.later());
+        |container, entry| awake(container, || graphs::prepare(container, exec, entry.stream(stream), entry.later()));
     cuGraphExecDestroy(exec: GraphExec) = |container, entry| graphs::destroy(container, exec, entry.later());
 }
 

@@ -17,12 +17,12 @@ hooks! {
 
     cuMemAlloc_v2(address: Out<DevicePtr>, bytes: usize) =
         |container, entry| allocations::block(container, address, bytes as u64, entry.later());
-    cuMemAllocPitch_v2(address: Out<DevicePtr>, pitch: Opaque, width: usize, height: usize, element: u32) =
-        |container, entry| allocations::pitched(container, address, [width, height], entry.later());
+    cuMemAllocPitch_v2(address: Out<DevicePtr>, pitch: Out<u64>, width: usize, height: usize, element: u32) =
+        |container, entry| allocations::pitched(container, address, pitch, [width, height], entry.later());
     cuMemAllocManaged(address: Out<DevicePtr>, bytes: usize, flags: u32) =
         |container, entry| allocations::managed(container, address, bytes as u64, entry.later());
     cuMemFree_v2 | cuMemFreeHost | cuMemHostUnregister(address: DevicePtr) =
-        |container, entry| allocations::free(container, Key::Address(address), entry.later());
+        |container, entry| allocations::free_address(container, address, entry.later());
 
     cuMemAllocHost_v2(address: Out<DevicePtr>, bytes: usize) = |container, entry|
         allocations::pinned_host(container, bytes as u64, entry.later(), || address.get(), raw::cuMemFreeHost);
@@ -57,6 +57,14 @@ hooks! {
             Ok(())
         });
 
+    cuIpcGetMemHandle(handle: Opaque, address: DevicePtr) = |container, entry| {
+        if !container.elastic.as_ref().is_some_and(|elastic| elastic.owns(address)) {
+            return entry.call();
+        }
+        report!(Error, "elastic memory cannot be shared through cuIpcGetMemHandle: use fixed memory, or cuMemCreate");
+        Status::NOT_SUPPORTED
+    };
+
     cuMemAllocAsync | cuMemAllocAsync_ptsz(address: Out<DevicePtr>, bytes: usize, stream: Stream) = |container, entry|
         pools::allocate(container, address, bytes as u64, None, entry.stream(stream), entry.later());
     cuMemAllocFromPoolAsync | cuMemAllocFromPoolAsync_ptsz(
@@ -64,7 +72,7 @@ hooks! {
     ) = |container, entry|
         pools::allocate(container, address, bytes as u64, Some(pool), entry.stream(stream), entry.later());
     cuMemFreeAsync | cuMemFreeAsync_ptsz(address: DevicePtr, stream: Stream) =
-        |container, entry| allocations::free(container, Key::Address(address), entry.later());
+        |container, entry| allocations::free_address(container, address, entry.later());
     cuMemPoolCreate(pool: Out<MemPool>, properties: In<PoolProps>) = |container, entry| entry.then(|| {
         let PoolProps { location, kind, .. } = properties.get().unwrap_or_default();
         pools::note(container, pool.get(), location, kind);
@@ -80,6 +88,10 @@ hooks! {
             pools::note(container, pool.get(), Location::of_device(device), AllocationType::PINNED);
             Ok(())
         });
+    cuDeviceSetMemPool(device: Device, pool: MemPool) =
+        |container, entry| pools::set_current(container, entry.later());
+    cuMemSetMemPool(location: Opaque, kind: AllocationType, pool: MemPool) =
+        |container, entry| pools::set_current(container, entry.later());
     cuMemPoolDestroy(pool: MemPool) = |container, entry| pools::destroy(container, pool, entry.later());
 
     // The 32-bit forms, which a program gets if it asks `dlsym` for the plain name.

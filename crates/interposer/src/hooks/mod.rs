@@ -76,6 +76,7 @@ mod lookup;
 mod memory;
 mod processes;
 mod sizes;
+mod touches;
 
 pub struct Hook {
     pub symbol: Symbol,
@@ -120,6 +121,7 @@ fn all() -> impl Iterator<Item = &'static Hook> {
         processes::HOOKS,
         sizes::HOOKS,
         sizes::management::HOOKS,
+        touches::HOOKS,
     ];
     groups.into_iter().flatten().copied()
 }
@@ -206,7 +208,7 @@ impl<T: Copy + Default> Out<T> {
         value
     }
 
-    fn set(self, value: T) {
+    pub fn set(self, value: T) {
         self.set_at(0, value);
     }
 

@@ -11,7 +11,7 @@ use super::cost::SLACK;
 use super::{Cost, pools, reconcile};
 use crate::card::Card;
 use crate::table::scatter;
-use crate::{driver, sys};
+use crate::{driver, elastic, sys};
 
 /// How often to look again when only other calls under way stand in the way.
 const RETRIES: u32 = 10;
@@ -36,6 +36,10 @@ enum Reserved {
 /// Makes a call if its cost fits under the limit, and undoes it if it turns out not to.
 #[inline]
 pub fn admit(card: &'static Card, cost: Cost, mut call: impl FnMut() -> Status, undo: impl Fn()) -> Status {
+    let mut call = || match elastic::on(card) {
+        Some(elastic) if cost.least <= card.size() => elastic.with_room(card, cost.least, &mut call),
+        _ => call(),
+    };
     match Gate::of(card) {
         Ok(Some(gate)) => {
             gate.quickly(cost, &mut call).unwrap_or_else(|| gate.carefully(cost, &mut call, &undo))
@@ -68,7 +72,7 @@ pub fn review(card: &'static Card, bytes: u64, undo: impl Fn()) -> Status {
 /// Makes a call that loads code, which cannot be undone, and that takes at least `least` besides.
 ///
 /// Also says whether the container has now gone too far past its limit, after which nothing more is loaded.
-pub fn admit_code(card: &'static Card, least: u64, call: impl FnOnce() -> Status) -> (Status, bool) {
+pub fn admit_code(card: &'static Card, least: u64, mut call: impl FnMut() -> Status) -> (Status, bool) {
     let gate = match Gate::of(card) {
         Ok(Some(gate)) => gate,
         Ok(None) => return (call(), false),
@@ -87,7 +91,10 @@ pub fn admit_code(card: &'static Card, least: u64, call: impl FnOnce() -> Status
     if least > 0 && gate.reserve(Cost::at_least(least)).is_none() {
         return (Status::OUT_OF_MEMORY, false);
     }
-    let status = gate.measure(Cost::at_least(least), call);
+    let status = gate.measure(Cost::at_least(least), || match elastic::on(card) {
+        Some(elastic) => elastic.with_room(card, least, &mut call),
+        None => call(),
+    });
     let growth = gate.excess().saturating_sub(excess_before);
     overshoot.fetch_add(growth, Relaxed);
     let used_before = card.budget.totals().committed.saturating_sub(growth);

@@ -10,6 +10,7 @@ use super::{Cost, admit};
 use crate::card::Card;
 use crate::container::Container;
 use crate::driver::{self, raw};
+use crate::elastic;
 use crate::hooks::{In, Out};
 use crate::sys::Mutex;
 use crate::table::Table;
@@ -26,6 +27,8 @@ pub struct Allocation {
 #[derive(Clone, Copy)]
 pub enum Kind {
     Device,
+    /// Device memory that is made and freed too often to list, where the driver can be asked.
+    Block,
     Managed,
     PinnedHost,
 }
@@ -51,7 +54,8 @@ impl Allocation {
     #[inline]
     pub(super) fn record(self, call: impl FnOnce() -> Status, key: impl FnOnce() -> Key) -> Status {
         let status = call();
-        if status.is_ok() && self.card.limit().is_some() {
+        let is_needed = !matches!(self.kind, Kind::Block) || !self.card.holdings.is_measured.load(Relaxed);
+        if is_needed && status.is_ok() && self.card.limit().is_some() {
             self.count(u64::saturating_add);
             let (table, key) = key().place(self.card.container);
             // If it cannot be listed it stays counted, which errs on the safe side.
@@ -67,11 +71,9 @@ impl Allocation {
     fn count(self, apply: fn(u64, u64) -> u64) {
         let Self { card, bytes, .. } = self;
         match self.kind {
-            Kind::Device => {
-                _ = card.holdings.asked.fetch_update(Relaxed, Relaxed, |sum| Some(apply(sum, bytes)))
-            }
+            Kind::Device | Kind::Block => card.count_asked(bytes, apply),
             Kind::Managed => card.change_unattributed(|held| held.managed = apply(held.managed, bytes)),
-            Kind::PinnedHost => card.change_unattributed(|held| held.pinned = apply(held.pinned, bytes)),
+            Kind::PinnedHost => card.count_pinned(bytes, apply),
         }
     }
 
@@ -99,6 +101,14 @@ pub fn free(container: &Container, key: Key, call: impl FnOnce() -> Status) -> S
         None => {}
     }
     status
+}
+
+#[inline]
+pub fn free_address(container: &Container, address: DevicePtr, call: impl FnOnce() -> Status) -> Status {
+    match &container.elastic {
+        Some(elastic) if elastic.owns(address) => elastic.free(address),
+        _ => free(container, Key::Address(address), call),
+    }
 }
 
 pub(super) fn forget_context(container: &Container, context: Context) {
@@ -131,8 +141,11 @@ pub fn block(
     call: impl Fn() -> Status,
 ) -> Status {
     in_current_context(container, bytes != 0 && !address.is_null(), &call, |card, context| {
+        if let Some(elastic) = elastic::on(card) {
+            return elastic.allocate(card, context, address, bytes);
+        }
         let cost = Cost::of_block(bytes);
-        let allocation = Allocation { card, context, kind: Kind::Device, bytes: bytes.max(cost.least) };
+        let allocation = Allocation { card, context, kind: Kind::Block, bytes: bytes.max(cost.least) };
         allocation.admit(cost, &call, || Key::Address(address.get()), || raw::cuMemFree_v2(address.take()))
     })
 }
@@ -140,10 +153,16 @@ pub fn block(
 pub fn pitched(
     container: &'static Container,
     address: Out<DevicePtr>,
+    pitch: Out<u64>,
     [width, height]: [usize; 2],
     call: impl Fn() -> Status,
 ) -> Status {
-    block(container, address, cost::pitched_bytes(width as u64, height as u64), call)
+    let bytes = if pitch.is_null() { 0 } else { cost::pitched_bytes(width as u64, height as u64) };
+    let status = block(container, address, bytes, call);
+    if status.is_ok() && container.elastic.as_ref().is_some_and(|elastic| elastic.owns(address.get())) {
+        pitch.set(cost::pitched_bytes(width as u64, 1));
+    }
+    status
 }
 
 /// The driver attributes managed memory to no process, so all of it counts, wherever it is for now.

@@ -10,6 +10,7 @@ use super::{Cost, admit, allocations};
 use crate::card::Card;
 use crate::container::Container;
 use crate::driver::{self, raw};
+use crate::elastic;
 use crate::hooks::Out;
 
 /// Most of a context is a stack for every thread that the card can run. This guess serves until one is measured.
@@ -44,6 +45,9 @@ fn with_card(
 }
 
 fn admit_context(card: &'static Card, call: impl Fn() -> Status, undo: impl Fn()) -> Status {
+    if let Some(Err(error)) = card.container.elastic.as_ref().map(|elastic| elastic.settle_on(card)) {
+        return error;
+    }
     let least = expected_cost(card) + CONTEXT_OVERHEAD;
     // The first may go unmeasured for now, so that the program does not wait for NVML to start.
     let most = (card.unattributed().contexts == 0).then_some(least + least / 2);
@@ -52,7 +56,16 @@ fn admit_context(card: &'static Card, call: impl Fn() -> Status, undo: impl Fn()
     status
 }
 
-fn count_context(card: &'static Card) {
+/// Runs a call that may end a context, which it names if it did.
+fn end(card: &'static Card, call: impl FnOnce() -> (Status, Option<Context>)) -> Status {
+    card.pacing.end_context(|| match elastic::on(card) {
+        Some(elastic) => elastic.end_context(call),
+        None => call(),
+    })
+}
+
+fn count_context(card: &'static Card, context: Context) {
+    elastic::on(card).inspect(|elastic| elastic.add_context(context));
     card.change_unattributed(|held| held.contexts += 1);
 }
 
@@ -77,7 +90,7 @@ pub fn create(
     with_card(container, device, &call, |card| {
         let create = || {
             let status = call();
-            status.is_ok().then(|| count_context(card));
+            status.is_ok().then(|| count_context(card, made.get()));
             status
         };
         admit_context(card, create, || {
@@ -92,7 +105,7 @@ pub fn destroy(container: &'static Container, context: Context, call: impl FnOnc
     let Some(Ok(Ok(card))) = device.map(|device| device.map(|device| container.card(device))) else {
         return call();
     };
-    card.pacing.end_context(|| {
+    end(card, || {
         let status = call();
         status.is_ok().then(|| ended(card, context));
         (status, status.is_ok().then_some(context))
@@ -109,7 +122,7 @@ pub fn retain_primary(
         let retain = || {
             let status = call();
             if status.is_ok() && card.holdings.primary_context.swap(made.get().0, Relaxed) == 0 {
-                count_context(card);
+                count_context(card, made.get());
             }
             status
         };
@@ -130,7 +143,7 @@ pub fn release_primary(
     call: impl FnOnce() -> Status,
 ) -> Status {
     let Ok(card) = container.card(device) else { return call() };
-    card.pacing.end_context(|| {
+    end(card, || {
         let status = call();
         let gone = (!driver::has_primary_context(device))
             .then(|| Context(card.holdings.primary_context.swap(0, Relaxed)));

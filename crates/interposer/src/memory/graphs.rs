@@ -144,7 +144,7 @@ pub fn prepare(
     container: &'static Container,
     exec: GraphExec,
     stream: Stream,
-    call: impl FnOnce() -> Status,
+    call: impl Fn() -> Status,
 ) -> Status {
     let needs = container.memory.graphs.lock().get(exec.0 as u64);
     let needs = needs.filter(|needs| needs.allocates() || !needs.has_run);

@@ -21,6 +21,10 @@ pub struct Holdings {
     pub(super) unattributed: Mutex<Unattributed>,
     pub(super) primary_context: AtomicUsize,
     pub(super) last_pool: AtomicUsize,
+    /// The card's current pool, or 0 if it is not known.
+    pub(super) current_pool: AtomicUsize,
+    /// The driver gives a figure for the process, so `asked` need not follow every block.
+    pub(super) is_measured: AtomicBool,
     /// When a small allocation from a pool last found the ledger full.
     pub(super) crowded_at: AtomicU64,
     /// How far calls that cannot be undone have taken the container past its limit.
@@ -36,6 +40,8 @@ pub struct Unattributed {
     pub contexts: u64,
     pub managed: u64,
     pub pinned: u64,
+    /// Elastic memory that is in host memory for now, and still counts against the limit.
+    pub parked: u64,
     /// The device heap and the print buffer, which the driver makes only when a kernel needs them.
     pub promised: [u64; 2],
 }
@@ -46,6 +52,7 @@ impl Unattributed {
             self.contexts * CONTEXT_OVERHEAD,
             round_up(self.managed, MANAGED_BATCH),
             self.pinned / PINNED_PER_PAGE_TABLE_BYTE,
+            self.parked,
         ];
         parts.into_iter().chain(self.promised).fold(0, u64::saturating_add)
     }
@@ -72,6 +79,31 @@ impl Card {
         if let Some(usage) = self.usage().filter(|_| is_usable) {
             usage.set_unattributed(unattributed.bytes(), unattributed.managed);
         }
+    }
+
+    pub fn count_asked(&self, bytes: u64, apply: fn(u64, u64) -> u64) {
+        let _ = self.holdings.asked.fetch_update(Relaxed, Relaxed, |sum| Some(apply(sum, bytes)));
+    }
+
+    pub fn count_pinned(&'static self, bytes: u64, apply: fn(u64, u64) -> u64) {
+        self.change_unattributed(|held| held.pinned = apply(held.pinned, bytes));
+    }
+
+    pub fn count_parked(&'static self, bytes: u64, apply: fn(u64, u64) -> u64) {
+        self.change_unattributed(|held| held.parked = apply(held.parked, bytes));
+        let slot = self.container.check().ok().and_then(|()| self.budget.slot(self.container.slot()?));
+        slot.inspect(|slot| slot.set_parked(self.parked_bytes()));
+    }
+
+    pub fn parked_bytes(&self) -> u64 {
+        self.unattributed().parked
+    }
+
+    /// At least what the process has on the card.
+    pub fn resident_bytes(&'static self) -> Option<u64> {
+        self.container.check().ok()?;
+        let held = self.holdings.unattributed.lock();
+        Some(self.usage()?.committed().saturating_sub(held.parked))
     }
 
     pub(super) fn asked(&self) -> u64 {

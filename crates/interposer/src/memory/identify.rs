@@ -1,6 +1,7 @@
 //! Finds this process in NVML's list, whose PIDs may be the host's or the container's own.
 
 use alloc::vec::Vec;
+use core::sync::atomic::Ordering::Relaxed;
 
 use aliquot_cuda_abi::cuda::{AllocationProp, AllocationType, Device, Location};
 use aliquot_cuda_abi::nvml::ProcessInfoV1;
@@ -34,7 +35,10 @@ pub fn find_self(card: &'static Card) {
     };
     *searches += 1;
     match found {
-        Some(pid) if card.container.check().is_ok() => usage.set_driver_pid(pid),
+        Some(pid) if card.container.check().is_ok() => {
+            usage.set_driver_pid(pid);
+            card.holdings.is_measured.store(true, Relaxed);
+        }
         None if listed.is_empty() || *searches == MOST_SEARCHES => warn_of_estimates(card),
         _ => {}
     }

@@ -10,7 +10,7 @@ mod admit;
 pub mod allocations;
 pub mod code;
 pub mod contexts;
-mod cost;
+pub mod cost;
 pub mod exports;
 pub mod graphs;
 mod holdings;

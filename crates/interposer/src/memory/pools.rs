@@ -3,7 +3,7 @@
 use core::sync::atomic::Ordering::Relaxed;
 
 use aliquot_cuda_abi::cuda::{
-    AllocationType, Context, DevicePtr, Location, MemPool, PoolAttribute, Status, Stream,
+    AllocationType, Context, Device, DevicePtr, Location, MemPool, PoolAttribute, Status, Stream,
 };
 use aliquot_pacer::{MILLISECOND, Nanos, SECOND};
 
@@ -46,9 +46,32 @@ pub fn destroy(container: &Container, pool: MemPool, call: impl FnOnce() -> Stat
     let status = call();
     if status.is_ok() {
         pools.remove(pool.0 as u64);
-        container.cards().for_each(|card| card.holdings.last_pool.store(0, Relaxed));
+        forget_recent(container);
     }
     status
+}
+
+pub fn set_current(container: &Container, call: impl FnOnce() -> Status) -> Status {
+    let status = call();
+    forget_recent(container);
+    status
+}
+
+fn forget_recent(container: &Container) {
+    for card in container.cards() {
+        card.holdings.last_pool.store(0, Relaxed);
+        card.holdings.current_pool.store(0, Relaxed);
+    }
+}
+
+#[inline]
+fn current_pool(card: &Card, device: Device) -> Option<MemPool> {
+    match card.holdings.current_pool.load(Relaxed) {
+        0 => driver::output(|pool| raw::cuDeviceGetMemPool(pool, device))
+            .ok()
+            .inspect(|pool| card.holdings.current_pool.store(pool.0, Relaxed)),
+        known => Some(MemPool(known)),
+    }
 }
 
 /// Gives back what the card's pools, but for one, and its graphs hold and do not use.
@@ -86,8 +109,7 @@ pub fn allocate(
         Ok(card) => card,
         Err(error) => return error,
     };
-    let Some(pool) = pool.or_else(|| driver::output(|pool| raw::cuDeviceGetMemPool(pool, device)).ok())
-    else {
+    let Some(pool) = pool.or_else(|| current_pool(stream_card, device)) else {
         return call();
     };
     let request = |card| Request { card, address, bytes, pool, stream };
@@ -129,7 +151,7 @@ impl Request {
         if card.limit().is_none() {
             return call();
         }
-        let allocation = Allocation { card, context: Context::default(), kind: Kind::Device, bytes };
+        let allocation = Allocation { card, context: Context::default(), kind: Kind::Block, bytes };
         let key = || Key::Address(self.address.get());
         if bytes <= SMALL
             && let Some(status) =

@@ -26,5 +26,7 @@ pub fn slice(card: &'static Card, whole: Sizes) -> Option<Sizes> {
     let limit = card.limit()?;
     reconcile(card);
     let used = card.container.check().map_or(limit, |()| card.budget.totals().committed);
-    Some(whole.of_slice(limit, used))
+    // An elastic tenant's neighbours make room for it.
+    let free = if card.container.elastic.is_some() { whole.total } else { whole.free };
+    Some(Sizes { free, ..whole }.of_slice(limit, used))
 }

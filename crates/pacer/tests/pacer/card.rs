@@ -77,6 +77,10 @@ struct Process {
 }
 
 impl Process {
+    fn room(&self) -> Room {
+        self.backlog.room(&self.verdict, [&self.backlog].into_iter())
+    }
+
     fn poll(&mut self, now: Nanos) {
         while let Some(through) = self.markers.pop_front_if(|through| *through <= self.finished) {
             self.backlog.finish(through, &mut self.costs, now);
@@ -99,15 +103,16 @@ impl Process {
             if now < self.resumes || self.waiting || self.queue.len() >= 1024 {
                 return;
             }
-            if self.backlog.room(&self.verdict) != Room::Free {
+            if self.room() != Room::Free {
                 self.poll(now);
             }
             if std::mem::take(&mut self.idle) {
                 self.next_step = Some(now + TICK);
             }
-            if self.backlog.room(&self.verdict) != Room::Free {
-                self.waiting = true;
-                return;
+            match self.room() {
+                Room::Free => {}
+                Room::Soon(pause) => return self.resumes = now + pause,
+                _ => return self.waiting = true,
             }
             let cost = self.program.kernels[self.next_kernel];
             self.queue.push_back(cost);
@@ -138,7 +143,7 @@ impl Process {
         (self.verdict, self.notice) = (decision.verdict, Some(decision.notice.encode()));
         self.idle = decision.next_step.is_none();
         self.next_step = decision.next_step.or(Some(now + 100 * MILLISECOND));
-        self.waiting &= self.backlog.room(&self.verdict) != Room::Free;
+        self.waiting &= self.room() != Room::Free;
     }
 }
 

@@ -137,7 +137,7 @@ fn no_share_gets_what_is_left_and_never_starves() {
     let beside = |policy| {
         [Program::busy(0, terms(60, policy), products()), Program::busy(1, terms(0, Force), products())]
     };
-    assert_shares(&beside(Force), 1000, &[60.0, 38.5], 2.0);
+    assert_shares(&beside(Force), 1000, &[60.0, 38.0], 2.0);
     let left = simulate(&beside(Burst), 10_000, 1)[1].percent(2000, 10_000);
     assert!((0.5..3.0).contains(&left), "{left:.1}");
 }

@@ -1,0 +1,124 @@
+//! The thread that parks a process's memory when the plan says so.
+
+use core::ffi::c_void;
+use core::sync::atomic::Ordering::{Acquire, Relaxed};
+
+use aliquot_cuda_abi::cuda::Status;
+use aliquot_pacer::{MILLISECOND, Nanos, SECOND};
+
+use super::Elastic;
+use crate::card::Card;
+use crate::sys::{self, Mutex};
+use crate::{container, driver, memory};
+
+const LOOK_EVERY: Nanos = 20 * MILLISECOND;
+/// After it could not park, a process lets the next longest idle one try for this long.
+const REST: Nanos = SECOND;
+
+#[derive(Default)]
+pub struct Keeper {
+    /// Held while the thread may be inside the driver.
+    working: Mutex<()>,
+}
+
+impl Keeper {
+    pub fn is_resting(&self) -> bool {
+        self.working.try_lock().is_some()
+    }
+}
+
+pub fn start() -> Result<(), Status> {
+    if !sys::spawn(run) {
+        report!(Error, "cannot start a thread, and memory cannot be elastic without one");
+        return Err(Status::OPERATING_SYSTEM);
+    }
+    Ok(())
+}
+
+extern "C" fn run(_: *mut c_void) -> *mut c_void {
+    sys::name_this_thread(c"aliquot-park");
+    let (mut has_warned, mut resident) = (false, None);
+    while let Some(container) = container::current()
+        && let Some(elastic) = &container.elastic
+    {
+        sys::sleep(LOOK_EVERY);
+        let _working = elastic.keeper.working.lock();
+        if container.monitor.has_stopped() {
+            break;
+        }
+        let Some(card) = elastic.card.get() else { continue };
+        // What has been added to the ledger since the last look is only an upper bound.
+        if card.resident_bytes() != resident {
+            memory::reconcile(card);
+            resident = card.resident_bytes();
+        }
+        if elastic.to_park(card) == 0 {
+            continue;
+        }
+        let parked = driver::relaxed(|| elastic.park(card));
+        if parked.is_err() {
+            elastic.board.lock().rests_until = sys::now() + REST;
+        }
+        if let Err(Some(Status(code))) = parked
+            && !core::mem::replace(&mut has_warned, true)
+        {
+            report!(Warning, "cannot park memory on the host (CUDA error {code}), so it stays on the card");
+        }
+    }
+    core::ptr::null_mut()
+}
+
+impl Elastic {
+    fn to_park(&self, card: &'static Card) -> u64 {
+        self.show(
+            card,
+            |_| (),
+            |board| {
+                let own = board.own;
+                board.plan(card).to_park(&own)
+            },
+        )
+    }
+
+    /// The error is none if the process was only too busy.
+    fn park(&self, card: &'static Card) -> Result<(), Option<Status>> {
+        // The claim may have counted memory that has since been freed.
+        memory::reconcile(card);
+        if self.to_park(card) == 0 {
+            return Ok(());
+        }
+        let began = sys::now();
+        if !self.door.is_shut() && !self.shut_door(card) {
+            self.door.give_up_closing();
+            return Err(None);
+        }
+        let mut parked = Ok(());
+        while let (Ok(()), wanted @ 1.., false) =
+            (parked, self.to_park(card), card.container.monitor.has_stopped())
+        {
+            let mut arena = self.arena.lock();
+            if !self.door.is_shut() {
+                break;
+            }
+            parked = arena.park_one(card, wanted);
+            drop(arena);
+            memory::reconcile(card);
+        }
+        let _arena = self.arena.lock();
+        if card.parked_bytes() == 0 {
+            self.door.open();
+        } else if card.container.check().is_ok() {
+            card.record.parks.fetch_add(1, Relaxed);
+            card.record.park_nanos.fetch_add(sys::now() - began, Relaxed);
+        }
+        parked.map_err(Some)
+    }
+
+    fn shut_door(&self, card: &Card) -> bool {
+        // Waiting for the card would invalidate a capture, and none can begin once the door is closing.
+        self.door.begin_closing()
+            && card.container.captures.load(Acquire) == 0
+            && self.finish_work().is_ok()
+            && self.door.finish_closing()
+    }
+}

@@ -1,0 +1,154 @@
+//! Showing this process's claim, and waiting for room.
+
+use alloc::vec::Vec;
+
+use aliquot_cuda_abi::cuda::Status;
+use aliquot_limits::MIB;
+use aliquot_pacer::{MILLISECOND, Nanos, SECOND};
+
+use super::Elastic;
+use super::claim::{CLAIM_BYTES, Claim};
+use super::plan::{Plan, Prospect};
+use crate::card::Card;
+use crate::page::Page;
+use crate::table::scatter;
+use crate::{memory, nvml, sys};
+
+/// A wait ends in an out-of-memory error after this long with no prospect, with no progress, or in all.
+const HOPELESS_WAIT: Nanos = 5 * SECOND;
+const STUCK_WAIT: Nanos = 30 * SECOND;
+const LONGEST_WAIT: Nanos = 300 * SECOND;
+const LOOK_EVERY: Nanos = 2 * MILLISECOND;
+/// How often to try again when the driver has no memory though the card seemed to.
+const RETRIES: u32 = 3;
+
+pub struct Board {
+    page: Page<CLAIM_BYTES>,
+    pub own: Claim,
+    /// The last that were read, with this process's own at the end.
+    claims: Vec<Claim>,
+    /// Parking has failed, and is not offered again before this time.
+    pub rests_until: Nanos,
+    /// What could be parked when the arena was last free to say.
+    movable: u64,
+}
+
+impl Default for Board {
+    fn default() -> Self {
+        let own = Claim { id: scatter(sys::now() ^ u64::from(sys::pid()) << 40), ..Claim::default() };
+        Self { page: Page::new("room"), own, claims: Vec::new(), rests_until: 0, movable: 0 }
+    }
+}
+
+impl Board {
+    pub fn stay(&mut self, until: Nanos) {
+        self.own.stays_until = until;
+    }
+
+    /// Reads the others' claims. The card's free memory is asked for only if somebody wants some.
+    pub fn plan(&mut self, card: &Card) -> Plan<'_> {
+        let Self { page, claims, own, .. } = self;
+        claims.clear();
+        page.read(|bytes, is_held| {
+            if let Some(claim) = Claim::decode(bytes).filter(|_| is_held()) {
+                sys::push(claims, claim);
+            }
+        });
+        sys::push(claims, *own);
+        let is_wanted = claims.iter().any(|claim| claim.wanted > 0);
+        Plan {
+            now: sys::now(),
+            claims,
+            free: is_wanted.then(|| nvml::free_bytes(card.uuid)).flatten().unwrap_or(u64::MAX),
+        }
+    }
+}
+
+impl Elastic {
+    /// Brings this process's claim up to date with `change` made to it, shows it, and then runs `after`.
+    pub(super) fn show<T>(
+        &self,
+        card: &'static Card,
+        change: impl FnOnce(&mut Claim),
+        after: impl FnOnce(&mut Board) -> T,
+    ) -> T {
+        let movable = self.arena.try_lock().map(|arena| arena.movable_bytes());
+        let resident = card.resident_bytes();
+        let mut board = self.board.lock();
+        let now = sys::now();
+        board.movable = movable.unwrap_or(board.movable);
+        board.own = Claim {
+            written_at: now,
+            room: card.elastic_room(),
+            resident: resident.unwrap_or(board.own.resident),
+            movable: if now < board.rests_until { 0 } else { board.movable },
+            used_at: self.door.used_at(),
+            ..board.own
+        };
+        change(&mut board.own);
+        let bytes = board.own.encode();
+        board.page.keep_open(card, true, now);
+        board.page.write(&bytes);
+        after(&mut board)
+    }
+
+    /// Makes a call once there is room for what is `wanted`. The caller holds `asking`.
+    pub(super) fn wait_for_room(
+        &self,
+        card: &'static Card,
+        wanted: &dyn Fn() -> u64,
+        call: &mut dyn FnMut() -> Status,
+    ) -> Status {
+        let began = sys::now();
+        let (mut hoped_at, mut moved_at, mut last_shortage, mut failures) = (began, began, 0, 0);
+        let ask = |taking| {
+            let bytes = wanted();
+            let change =
+                |own: &mut Claim| (own.wanted, own.wanted_since, own.taking) = (bytes, began, taking);
+            self.show(card, change, |board| {
+                let own = board.own;
+                board.plan(card).prospect(&own)
+            })
+        };
+        // Of two that say at once that they are taking room, at least one sees the other and stands back.
+        let mut prospect = ask(true);
+        let status = loop {
+            if prospect == Prospect::Room {
+                let status = call();
+                failures += 1;
+                if status != Status::OUT_OF_MEMORY || failures > RETRIES {
+                    break status;
+                }
+            }
+            let now = sys::now();
+            prospect = ask(false);
+            if let Prospect::Short(shortage) = prospect {
+                hoped_at = now;
+                moved_at =
+                    if core::mem::replace(&mut last_shortage, shortage) > shortage { now } else { moved_at };
+            }
+            if now - hoped_at > HOPELESS_WAIT || now - moved_at > STUCK_WAIT || now - began > LONGEST_WAIT {
+                let (mib, seconds) = (wanted().div_ceil(MIB), (now - began) / SECOND);
+                report!(
+                    Error,
+                    "out of memory on {}: other tenants made no room for {mib} MiB in {seconds} s",
+                    card.uuid
+                );
+                break Status::OUT_OF_MEMORY;
+            }
+            if prospect == Prospect::Room {
+                prospect = ask(true);
+            }
+            if prospect != Prospect::Room {
+                ask(false);
+                sys::sleep(LOOK_EVERY / 2 + scatter(now) % LOOK_EVERY);
+                memory::reconcile(card);
+            }
+        };
+        // The ledger may not have this call in it yet, so the claim adds it until the keeper next looks.
+        let taken = if status.is_ok() { wanted() } else { 0 };
+        let change =
+            |own: &mut Claim| (own.resident, own.wanted, own.taking) = (own.resident + taken, 0, false);
+        self.show(card, change, |_| status)
+    }
+}

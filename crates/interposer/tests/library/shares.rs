@@ -1,0 +1,125 @@
+//! Shares on the simulated card. The bounds are loose, since a busy machine starves these programs:
+//! the pacer's own tests hold it to two points in simulated time.
+
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use crate::machine::{CARD, Machine, UUID, eventually};
+use crate::puppet::Puppet;
+
+/// The percent of a card that each process gets over a second.
+fn shares<const N: usize>(machine: &Machine, card: usize, puppets: [&Puppet; N]) -> [u64; N] {
+    let read = || {
+        let processes = machine.rig.processes(card);
+        puppets.map(|puppet| {
+            processes.iter().find(|process| process.pid == Some(puppet.pid())).unwrap().gpu_time
+        })
+    };
+    let (began, before) = (Instant::now(), read());
+    thread::sleep(Duration::from_secs(1));
+    let (after, elapsed) = (read(), began.elapsed());
+    std::array::from_fn(|at| 100 * (after[at] - before[at]) / elapsed.as_nanos() as u64)
+}
+
+fn burner(machine: &Machine, container: &str, settings: &str, way: &str) -> Puppet {
+    let mut puppet = machine.start(container, settings);
+    puppet.must(&format!("burn {way} 5000"));
+    puppet
+}
+
+#[test]
+fn every_way_to_launch_gets_the_same_share() {
+    for way in ["plain", "in_step", "legacy", "ex", "cooperative", "per_thread", "graph", "new_streams"] {
+        let machine = machine!(CARD);
+        let puppet = burner(&machine, "a", "SM_LIMIT=25", way);
+        eventually(way, || (18..=32).contains(&shares(&machine, 0, [&puppet])[0]));
+        let record = machine.record("a");
+        assert!(record.gpu_nanos > 0 && record.waited_nanos > record.gpu_nanos / 2, "{way}: {record:?}");
+    }
+}
+
+#[test]
+fn a_containers_processes_and_threads_share_one_cap() {
+    let machine = machine!(CARD);
+    let mut puppets = [0; 3].map(|_| burner(&machine, "a", "SM_LIMIT=30", "plain"));
+    puppets[0].must("burn in_step 2000");
+    eventually("30 in all", || {
+        (22..=38).contains(&shares(&machine, 0, puppets.each_ref()).iter().sum::<u64>())
+    });
+    assert!(puppets.into_iter().all(Puppet::exits_cleanly));
+}
+
+#[test]
+fn idle_time_is_lent_and_taken_back() {
+    let machine = machine!(CARD);
+    let small = burner(&machine, "a", "SM_LIMIT=20 GPU_CORE_UTILIZATION_POLICY=burst", "plain");
+    eventually("all of it", || shares(&machine, 0, [&small])[0] > 85);
+    let large = burner(&machine, "b", "SM_LIMIT=80 GPU_CORE_UTILIZATION_POLICY=burst", "plain");
+    eventually("20 and 80", || matches!(shares(&machine, 0, [&small, &large]), [12..=28, 68..=100]));
+}
+
+#[test]
+fn a_tenant_with_no_share_gets_what_is_left() {
+    let machine = machine!(CARD);
+    let unbooked = burner(&machine, "a", "MEMORY_LIMIT=1g", "in_step");
+    let booked = burner(&machine, "b", "SM_LIMIT=75", "plain");
+    eventually("25 and 75", || matches!(shares(&machine, 0, [&unbooked, &booked]), [10..=32, 66..=82]));
+}
+
+#[test]
+fn a_neighbour_that_stops_dies_or_scribbles_holds_up_nobody() {
+    let machine = machine!(CARD);
+    let own = burner(&machine, "a", "SM_LIMIT=10 GPU_CORE_UTILIZATION_POLICY=burst", "plain");
+    for signal in [libc::SIGSTOP, libc::SIGKILL] {
+        let neighbour = burner(&machine, "b", "SM_LIMIT=90", "plain");
+        eventually("it has the card", || shares(&machine, 0, [&own])[0] < 30);
+        neighbour.signal(signal);
+        eventually("the card is back", || shares(&machine, 0, [&own])[0] > 85);
+    }
+    let page = machine.rig.dir().join(format!("aliquot-{UUID}.tenants"));
+    for scribble in [vec![0xff; 1 << 20], vec![], vec![1; 100]] {
+        fs::write(&page, scribble).unwrap();
+        eventually("it goes on", || shares(&machine, 0, [&own])[0] > 85);
+    }
+}
+
+#[test]
+fn capture_is_neither_charged_nor_invalidated() {
+    let machine = machine!(CARD);
+    let mut puppet = machine.start("a", "SM_LIMIT=10 MEMORY_LIMIT=1g");
+    for mode in 0..3 {
+        assert_eq!(puppet.must(&format!("capture {mode}"))[0], 101);
+    }
+    assert!(machine.record("a").gpu_nanos < 1_000_000_000);
+    puppet.must("burn plain 1000");
+    for mode in 0..3 {
+        assert_eq!(puppet.must(&format!("capture {mode}"))[0], 101);
+    }
+}
+
+#[test]
+fn kernels_that_wait_for_a_later_launch_do_not_deadlock() {
+    let machine = machine!(CARD);
+    let [mut waiter, mut other] = [0; 2].map(|_| machine.start("a", "SM_LIMIT=20"));
+    for command in ["take plain 2", "share handle", "launch wait 1"] {
+        waiter.must(command);
+    }
+    other.must("open handle");
+    for value in [1, 2] {
+        // By now the waiting kernel has used up the share, and the gate is closed.
+        thread::sleep(Duration::from_millis(200));
+        (if value == 1 { &mut waiter } else { &mut other }).must(&format!("launch store {value}"));
+        waiter.must("synchronize");
+        waiter.must(&format!("launch wait {}", value + 1));
+    }
+}
+
+#[test]
+fn one_cards_debt_does_not_stall_another() {
+    let machine = machine!(&CARD.repeat(2));
+    let mut puppet = machine.start("a", "SM_LIMIT_0=5 SM_LIMIT_1=80");
+    for command in ["burn plain 200000", "start 1", "burn plain 5000"] {
+        puppet.must(command);
+    }
+    eventually("80 of the second", || (70..=88).contains(&shares(&machine, 1, [&puppet])[0]));
+}

@@ -1,0 +1,104 @@
+"""Elastic tenants that total more than the card. Needs host memory for about half of the card's."""
+
+import statistics
+import time
+from typing import Any
+
+import programs
+import share
+from harness import MIB, Tenant, card_bytes, check, limits
+
+GIB = 1024 * MIB
+ELASTIC = {"ALIQUOT_MEMORY": "elastic"}
+WAKE_GIB = 8
+
+
+def ready(tenant: Tenant) -> Tenant:
+    if tenant.receive(120) is None:
+        raise RuntimeError(f"a tenant did not start: {tenant.last_words()}")
+    return tenant
+
+
+def start(kind: str, gib: int, variables: dict[str, str], seed: int = 0) -> Tenant:
+    return Tenant("elastic_tenants.py", [kind, str(gib), str(seed)], variables)
+
+
+def ask(tenant: Tenant, request: int) -> tuple[Any, float]:
+    tenant.send(request)
+    reply = tenant.receive(120)
+    if reply is None:
+        raise RuntimeError(f"a tenant stopped: {tenant.last_words()}")
+    return reply
+
+
+def in_turn(name: str, kinds: list[str]) -> None:
+    gib, requests = round(0.4 * sum(card_bytes()) / GIB), [3, 4]
+    expected = []
+    for seed, kind in enumerate(kinds):
+        alone = ready(start(kind, gib, {}, seed))
+        expected.append([ask(alone, request)[0] for request in requests])
+        alone.end()
+    tenants = [start(kind, gib, limits(**ELASTIC), seed) for seed, kind in enumerate(kinds)]
+    try:
+        for tenant in tenants:
+            ready(tenant)
+        rounds = [[ask(tenant, request) for tenant in tenants] for request in requests]
+    finally:
+        for tenant in tenants:
+            tenant.end()
+    got = [[result for result, _ in replies] for replies in zip(*rounds)]
+    seconds = "; ".join(" ".join(f"{took:.1f}" for _, took in replies) for replies in rounds)
+    check(
+        name, got == expected, f"3 x {gib} GiB; requests took {seconds} s{'' if got == expected else (got, expected)}"
+    )
+
+
+def pytorch() -> None:
+    in_turn("three PyTorch programs", ["eager"] * 3)
+
+
+def mixed() -> None:
+    in_turn("CUDA graphs and CuPy", ["graph", "cupy_sums", "graph"])
+
+
+def waking() -> None:
+    copier, sleeper, visitor = tenants = [
+        start("pinned_copy", WAKE_GIB, {}),
+        start("block", WAKE_GIB, limits(**ELASTIC)),
+        start("visitor", 0, limits(**ELASTIC)),
+    ]
+    for tenant in tenants:
+        ready(tenant)
+    copy = statistics.median(ask(copier, 1)[1] for _ in range(3))
+    parks, wakes = [], []
+    for _ in range(4):
+        time.sleep(0.3)
+        parks.append(ask(visitor, (card_bytes()[1] + WAKE_GIB * GIB) // MIB - 200)[1])
+        wakes.append(ask(sleeper, 1)[1])
+    wake = statistics.median(wakes)
+    detail = f"{wake:.3f} s, {wake / copy:.2f}x a pinned copy; parks took {' '.join(f'{took:.2f}' for took in parks)} s"
+    check(f"waking {WAKE_GIB} GiB", 0.9 * copy <= wake <= 1.5 * copy, detail)
+    for tenant in tenants:
+        tenant.end()
+
+
+def training() -> None:
+    native, elastic = loads = [share.Load("training"), share.Load("training")]
+    for load, variables in zip(loads, ({}, limits(**ELASTIC))):
+        load.tenant = Tenant("loads.py", [load.name], variables)
+    for load in loads:
+        ready(load.tenant)
+    speed = statistics.median(share.run((elastic,), 0.2, 0.8)[0] / share.run((native,), 0.2, 0.8)[0] for _ in range(3))
+    check("training while resident", speed >= 0.98, f"{100 * speed:.1f} of native")
+    for load in loads:
+        load.tenant.end()
+
+
+def frameworks() -> None:
+    programs.main([name for name in programs.PROGRAMS if name != "shared_tensors"], **ELASTIC)
+
+
+def main(parts: list[str]) -> None:
+    known = {part.__name__: part for part in (waking, pytorch, mixed, training, frameworks)}
+    for name in parts or known:
+        known[name]()
