@@ -137,7 +137,8 @@ pub fn rival_plugin(facts: &Facts) -> Option<Finding> {
     Some(match some_of(contested.map(|(node, _)| node.clone())) {
         Some(nodes) => Finding::failed(
             format!("another device plugin serves {} on {nodes}", facts.resource_name()),
-            "Remove NVIDIA's or HAMi's device plugin from those nodes. With the GPU Operator, set devicePlugin.enabled=false.",
+            "Remove NVIDIA's or HAMi's device plugin from those nodes. \
+             With the GPU Operator, set devicePlugin.enabled=false.",
         ),
         None => Finding::ok("none"),
     })

@@ -170,7 +170,9 @@ pub mod tests {
 
     /// node1 has a pod with an init container, and one in another namespace. node2's agent is down.
     pub fn example(namespace: Option<&str>) -> View {
-        let card = json!({"uuid": UUID, "index": 0, "model": "Tesla T4", "memoryMiB": 16384, "slots": 10, "healthy": true});
+        let card = json!({
+            "uuid": UUID, "index": 0, "model": "Tesla T4", "memoryMiB": 16384, "slots": 10, "healthy": true,
+        });
         let inventory = json!({"version": 1, "cards": [card]}).to_string();
         let nodes = ["node1", "node2"]
             .map(|name| (name.into(), [(keys::INVENTORY.into(), inventory.clone())].into()));
@@ -201,9 +203,11 @@ pub mod tests {
         let report = json!({
             "cards": [{"uuid": UUID, "usedBytes": 7168 * MIB, "busyPercent": 30}],
             "containers": [
-                {"podUID": "train", "container": "main", "cards": [{"uuid": UUID, "usedBytes": 4096 * MIB, "usedShare": 29.7, "refusals": 2,
+                {"podUID": "train", "container": "main", "cards": [{
+                    "uuid": UUID, "usedBytes": 4096 * MIB, "usedShare": 29.7, "refusals": 2,
                     "parking": {"parkedBytes": 1024 * MIB, "parks": 5, "wakes": 4, "wakeSeconds": 1.0}}]},
-                {"podUID": "serve", "container": "main", "cards": [{"uuid": UUID, "usedBytes": 3072 * MIB}], "violations": ["over-grant"]},
+                {"podUID": "serve", "container": "main", "violations": ["over-grant"],
+                    "cards": [{"uuid": UUID, "usedBytes": 3072 * MIB}]},
             ],
         });
         let reports = Reports::from([("node1".into(), Ok(serde_json::from_value(report).unwrap()))]);
