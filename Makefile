@@ -1,7 +1,8 @@
 # docs/development.md describes these targets and their settings.
 CARGO ?= cargo
 # The profile of the aliquot binary and the simulated driver. The libraries are always optimised.
-PROFILE ?= release
+# Tests take dev, which shares the dependencies' builds with `cargo test`.
+PROFILE ?= $(if $(filter test test-%,$(MAKECMDGOALS)),dev,release)
 export CARGO PROFILE
 
 built := target/$(PROFILE:dev=debug)

@@ -11,7 +11,12 @@ shopt -s inherit_errexit
   nodes=(node1 node2)
 }
 
-say() { printf '[%3d:%02d] %s\n' $((SECONDS / 60)) $((SECONDS % 60)) "$*" >&2; }
+# Scripts that call each other show one clock.
+export ALIQUOT_STARTED=${ALIQUOT_STARTED:-$EPOCHSECONDS}
+say() {
+  local elapsed=$((EPOCHSECONDS - ALIQUOT_STARTED))
+  printf '[%2d:%02d] %s\n' $((elapsed / 60)) $((elapsed % 60)) "$*" >&2
+}
 
 die() {
   printf 'error: %s\n' "$*" >&2

@@ -130,12 +130,14 @@ use_buildah() {
   [[ $(buildah build --help 2>/dev/null) == *--build-context* ]] || use_conda buildah=1.43.0
 }
 
+# Debian's server is built without Kubernetes discovery, and conda-forge's comes without promtool.
 use_prometheus() {
-  local release=https://github.com/prometheus/prometheus/releases/download/v2.53.5
-  have prometheus && have promtool && return
-  use_server prometheus "$release/prometheus-2.53.5.linux-$(go_arch).tar.gz" "$release/sha256sums.txt"
-  # Newer Debian packages it apart.
-  have promtool || use_server promtool "" ""
+  local release=https://github.com/prometheus/prometheus/releases/download/v2.53.5 package=prometheus
+  if ! have promtool; then
+    if apt-cache show promtool >/dev/null 2>&1; then package=promtool; fi
+    use_server "$package" "$release/prometheus-2.53.5.linux-$(go_arch).tar.gz" "$release/sha256sums.txt"
+  fi
+  use_conda prometheus=2.34.0
 }
 
 # pip_folder NAME REQUIREMENT...: installs wheels into a folder of their own, and prints it.

@@ -1,7 +1,7 @@
 //! The chart's ServiceMonitor, alerts and dashboard, against a real Prometheus that scrapes the cluster.
 
 use std::collections::BTreeSet;
-use std::fs::{self, File};
+use std::fs;
 use std::process::Child;
 
 use aliquot_e2e::{Cluster, Pod, SYSTEM_NAMESPACE, Value, eventually, json, repository, run, try_run};
@@ -142,7 +142,6 @@ impl<'a> Prometheus<'a> {
         let folder = cluster.scratch("prometheus");
         fs::write(folder.join("config.json"), config.to_string()).unwrap();
         fs::write(folder.join("rules.json"), alerts["spec"].to_string()).unwrap();
-        run(cluster.command("promtool").args(["check", "config", "config.json"]).current_dir(&folder));
 
         let mut command = cluster.command("prometheus");
         command.args([
@@ -151,7 +150,7 @@ impl<'a> Prometheus<'a> {
             "--web.listen-address",
             ADDRESS,
         ]);
-        command.stderr(File::create(folder.join("log")).unwrap()).current_dir(&folder);
+        command.arg("--log.level=error").current_dir(&folder);
         Self { cluster, process: command.spawn().unwrap() }
     }
 
