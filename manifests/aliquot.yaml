@@ -141,6 +141,10 @@ data:
           # Replicas are packed unless they ask to be spread.
           - name: PodTopologySpread
             args: {defaultingType: List}
+          # Nodes advertise only slots. The extender counts the rest.
+          - name: NodeResourcesFit
+            args:
+              ignoredResources: ["nvidia.com/gpucores","nvidia.com/gpumem","nvidia.com/gpumem-percentage","nvidia.com/priority"]
     extenders:
       - urlPrefix: http://127.0.0.1:9395
         filterVerb: filter
@@ -150,17 +154,6 @@ data:
         weight: 20
         nodeCacheCapable: true
         httpTimeout: 30s
-        managedResources:
-          - name: "nvidia.com/gpucores"
-            ignoredByScheduler: true
-          - name: "nvidia.com/gpu"
-            ignoredByScheduler: false
-          - name: "nvidia.com/gpumem"
-            ignoredByScheduler: true
-          - name: "nvidia.com/gpumem-percentage"
-            ignoredByScheduler: true
-          - name: "nvidia.com/priority"
-            ignoredByScheduler: true
 ---
 # Source: aliquot/templates/node/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -567,7 +560,7 @@ spec:
             - node
             - --resource-name=nvidia.com/gpu
             - "--device-plugin-dir=/var/lib/kubelet/device-plugins"
-            - "--settings={\"hiddenCards\":[],\"overrides\":[],\"reservedMemory\":0,\"slotsPerCard\":10}"
+            - "--settings={\"elastic\":{\"hostMemory\":0,\"overcommit\":1},\"hiddenCards\":[],\"overrides\":[],\"reservedMemory\":0,\"slotsPerCard\":10}"
             - --ignored-xids=13,31,43,45,68,109
             - --xid-recovery-seconds=300
             - --daemon-set=aliquot-node
@@ -651,7 +644,7 @@ spec:
         app.kubernetes.io/managed-by: Helm
       annotations:
         kubectl.kubernetes.io/default-container: extender
-        checksum/config: b3c8e864bfe86c91a18e8ca0b6a4c24daa5b57a1fa5a5462d5d449ff309ebcf8
+        checksum/config: 88d7ec2aef1064031fbb96d8b43efb64d7b4f10b1d710af95f29e0902da8228d
     spec:
       serviceAccountName: aliquot-scheduler
       priorityClassName: system-cluster-critical
@@ -907,6 +900,22 @@ webhooks:
             name in c.resources.limits && (name != "nvidia.com/gpu" || c.resources.limits[name] != "0"))
           || has(c.resources.requests) && ["nvidia.com/gpu","nvidia.com/gpucores","nvidia.com/gpumem","nvidia.com/gpumem-percentage","nvidia.com/priority"].exists(name,
             name in c.resources.requests && (name != "nvidia.com/gpu" || c.resources.requests[name] != "0")))))
+  # Only a convenience: `kubectl apply` sends back the fields that pods.aliquot.dev rewrote.
+  - name: reapplied-pods.aliquot.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    timeoutSeconds: 5
+    clientConfig:
+      service:
+        name: aliquot-webhook
+        namespace: "aliquot-system"
+        path: /mutate
+    failurePolicy: Ignore
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods]}
+    matchConditions:
+      - name: changes-the-spec
+        expression: oldObject.spec.schedulerName == "aliquot-scheduler" && object.spec != oldObject.spec
 ---
 # Source: aliquot/templates/webhook/validating.yaml
 # No label exempts a pod from the first three: tenants can set labels.
@@ -970,10 +979,10 @@ webhooks:
           || (has(oldObject.metadata.annotations) ? oldObject.metadata.annotations : {}).exists(key, key.contains(".aliquot.dev/")
             && !(key in (has(object.metadata.annotations) ? object.metadata.annotations : {}))))
           || oldObject.spec.schedulerName == "aliquot-scheduler" &&
-          ((has(object.metadata.annotations) ? object.metadata.annotations : {}).exists(key, key in ["nvidia.com/gpu","nvidia.com/gpucores","nvidia.com/gpumem","nvidia.com/gpumem-percentage","nvidia.com/priority","aliquot.dev/containers","aliquot.dev/compute-policy","aliquot.dev/node-scheduler-policy","aliquot.dev/gpu-scheduler-policy","hami.io/node-scheduler-policy","hami.io/gpu-scheduler-policy","nvidia.com/use-gputype","nvidia.com/nouse-gputype","nvidia.com/use-gpuuuid","nvidia.com/nouse-gpuuuid","nvidia.com/numa-bind","nvidia.com/vgpu-mode"]
+          ((has(object.metadata.annotations) ? object.metadata.annotations : {}).exists(key, key in ["nvidia.com/gpu","nvidia.com/gpucores","nvidia.com/gpumem","nvidia.com/gpumem-percentage","nvidia.com/priority","aliquot.dev/containers","aliquot.dev/compute-policy","aliquot.dev/memory","aliquot.dev/node-scheduler-policy","aliquot.dev/gpu-scheduler-policy","hami.io/node-scheduler-policy","hami.io/gpu-scheduler-policy","nvidia.com/use-gputype","nvidia.com/nouse-gputype","nvidia.com/use-gpuuuid","nvidia.com/nouse-gpuuuid","nvidia.com/numa-bind","nvidia.com/vgpu-mode"]
             && (!(key in (has(oldObject.metadata.annotations) ? oldObject.metadata.annotations : {}))
               || oldObject.metadata.annotations[key] != object.metadata.annotations[key]))
-          || (has(oldObject.metadata.annotations) ? oldObject.metadata.annotations : {}).exists(key, key in ["nvidia.com/gpu","nvidia.com/gpucores","nvidia.com/gpumem","nvidia.com/gpumem-percentage","nvidia.com/priority","aliquot.dev/containers","aliquot.dev/compute-policy","aliquot.dev/node-scheduler-policy","aliquot.dev/gpu-scheduler-policy","hami.io/node-scheduler-policy","hami.io/gpu-scheduler-policy","nvidia.com/use-gputype","nvidia.com/nouse-gputype","nvidia.com/use-gpuuuid","nvidia.com/nouse-gpuuuid","nvidia.com/numa-bind","nvidia.com/vgpu-mode"]
+          || (has(oldObject.metadata.annotations) ? oldObject.metadata.annotations : {}).exists(key, key in ["nvidia.com/gpu","nvidia.com/gpucores","nvidia.com/gpumem","nvidia.com/gpumem-percentage","nvidia.com/priority","aliquot.dev/containers","aliquot.dev/compute-policy","aliquot.dev/memory","aliquot.dev/node-scheduler-policy","aliquot.dev/gpu-scheduler-policy","hami.io/node-scheduler-policy","hami.io/gpu-scheduler-policy","nvidia.com/use-gputype","nvidia.com/nouse-gputype","nvidia.com/use-gpuuuid","nvidia.com/nouse-gpuuuid","nvidia.com/numa-bind","nvidia.com/vgpu-mode"]
             && !(key in (has(object.metadata.annotations) ? object.metadata.annotations : {}))))
   - name: bindings.aliquot.dev
     admissionReviewVersions: [v1]
@@ -992,7 +1001,7 @@ webhooks:
         expression: request.userInfo.username != "system:serviceaccount:aliquot-system:aliquot-scheduler"
       - name: carries-a-grant-or-a-request
         expression: |-
-          (has(object.metadata.annotations) ? object.metadata.annotations : {}).exists(key, key.contains(".aliquot.dev/") || key in ["nvidia.com/gpu","nvidia.com/gpucores","nvidia.com/gpumem","nvidia.com/gpumem-percentage","nvidia.com/priority","aliquot.dev/containers","aliquot.dev/compute-policy","aliquot.dev/node-scheduler-policy","aliquot.dev/gpu-scheduler-policy","hami.io/node-scheduler-policy","hami.io/gpu-scheduler-policy","nvidia.com/use-gputype","nvidia.com/nouse-gputype","nvidia.com/use-gpuuuid","nvidia.com/nouse-gpuuuid","nvidia.com/numa-bind","nvidia.com/vgpu-mode"])
+          (has(object.metadata.annotations) ? object.metadata.annotations : {}).exists(key, key.contains(".aliquot.dev/") || key in ["nvidia.com/gpu","nvidia.com/gpucores","nvidia.com/gpumem","nvidia.com/gpumem-percentage","nvidia.com/priority","aliquot.dev/containers","aliquot.dev/compute-policy","aliquot.dev/memory","aliquot.dev/node-scheduler-policy","aliquot.dev/gpu-scheduler-policy","hami.io/node-scheduler-policy","hami.io/gpu-scheduler-policy","nvidia.com/use-gputype","nvidia.com/nouse-gputype","nvidia.com/use-gpuuuid","nvidia.com/nouse-gpuuuid","nvidia.com/numa-bind","nvidia.com/vgpu-mode"])
   # Only warns, when a request is added to a pod too late to have any effect.
   - name: late-requests.aliquot.dev
     admissionReviewVersions: [v1]
@@ -1018,10 +1027,10 @@ webhooks:
       - name: changes-a-request-elsewhere
         expression: |-
           oldObject.spec.schedulerName != "aliquot-scheduler" &&
-          ((has(object.metadata.annotations) ? object.metadata.annotations : {}).exists(key, key in ["nvidia.com/gpu","nvidia.com/gpucores","nvidia.com/gpumem","nvidia.com/gpumem-percentage","nvidia.com/priority","aliquot.dev/containers","aliquot.dev/compute-policy","aliquot.dev/node-scheduler-policy","aliquot.dev/gpu-scheduler-policy","hami.io/node-scheduler-policy","hami.io/gpu-scheduler-policy","nvidia.com/use-gputype","nvidia.com/nouse-gputype","nvidia.com/use-gpuuuid","nvidia.com/nouse-gpuuuid","nvidia.com/numa-bind","nvidia.com/vgpu-mode"]
+          ((has(object.metadata.annotations) ? object.metadata.annotations : {}).exists(key, key in ["nvidia.com/gpu","nvidia.com/gpucores","nvidia.com/gpumem","nvidia.com/gpumem-percentage","nvidia.com/priority","aliquot.dev/containers","aliquot.dev/compute-policy","aliquot.dev/memory","aliquot.dev/node-scheduler-policy","aliquot.dev/gpu-scheduler-policy","hami.io/node-scheduler-policy","hami.io/gpu-scheduler-policy","nvidia.com/use-gputype","nvidia.com/nouse-gputype","nvidia.com/use-gpuuuid","nvidia.com/nouse-gpuuuid","nvidia.com/numa-bind","nvidia.com/vgpu-mode"]
             && (!(key in (has(oldObject.metadata.annotations) ? oldObject.metadata.annotations : {}))
               || oldObject.metadata.annotations[key] != object.metadata.annotations[key]))
-          || (has(oldObject.metadata.annotations) ? oldObject.metadata.annotations : {}).exists(key, key in ["nvidia.com/gpu","nvidia.com/gpucores","nvidia.com/gpumem","nvidia.com/gpumem-percentage","nvidia.com/priority","aliquot.dev/containers","aliquot.dev/compute-policy","aliquot.dev/node-scheduler-policy","aliquot.dev/gpu-scheduler-policy","hami.io/node-scheduler-policy","hami.io/gpu-scheduler-policy","nvidia.com/use-gputype","nvidia.com/nouse-gputype","nvidia.com/use-gpuuuid","nvidia.com/nouse-gpuuuid","nvidia.com/numa-bind","nvidia.com/vgpu-mode"]
+          || (has(oldObject.metadata.annotations) ? oldObject.metadata.annotations : {}).exists(key, key in ["nvidia.com/gpu","nvidia.com/gpucores","nvidia.com/gpumem","nvidia.com/gpumem-percentage","nvidia.com/priority","aliquot.dev/containers","aliquot.dev/compute-policy","aliquot.dev/memory","aliquot.dev/node-scheduler-policy","aliquot.dev/gpu-scheduler-policy","hami.io/node-scheduler-policy","hami.io/gpu-scheduler-policy","nvidia.com/use-gputype","nvidia.com/nouse-gputype","nvidia.com/use-gpuuuid","nvidia.com/nouse-gpuuuid","nvidia.com/numa-bind","nvidia.com/vgpu-mode"]
             && !(key in (has(object.metadata.annotations) ? object.metadata.annotations : {}))))
 ---
 # Source: aliquot/templates/scheduler/lease.yaml
