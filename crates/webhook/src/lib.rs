@@ -6,6 +6,7 @@
 mod admit;
 mod certificate;
 mod metrics;
+mod patch;
 mod review;
 mod server;
 

@@ -1,9 +1,12 @@
 //! The `admission.k8s.io/v1` wire format. Objects stay JSON, so that fields of newer releases survive.
 
+use std::fmt;
+
 use aliquot_model::RequestError;
 use k8s_openapi::ByteString;
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde::de::{DeserializeSeed, IgnoredAny, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+use serde_json::{Map, Value, json};
 
 const API_VERSION: &str = "admission.k8s.io/v1";
 const KIND: &str = "AdmissionReview";
@@ -28,9 +31,9 @@ pub struct Request {
     pub namespace: String,
     #[serde(default)]
     pub user_info: User,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "without_managed_fields")]
     pub object: Value,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "without_managed_fields")]
     pub old_object: Value,
 }
 
@@ -70,16 +73,10 @@ pub enum Refusal {
 
 impl Request {
     pub fn parse(body: &[u8]) -> Result<Self, Refusal> {
-        let Review { api_version, kind, mut request } =
+        let Review { api_version, kind, request } =
             serde_json::from_slice(body).map_err(|error| Refusal::Malformed(error.to_string()))?;
         if api_version != API_VERSION || kind != KIND {
             return Err(Refusal::Malformed(format!("apiVersion and kind must be {API_VERSION} and {KIND}")));
-        }
-        // Often most of a pod, and of no use here.
-        for object in [&mut request.object, &mut request.old_object] {
-            if let Some(Value::Object(metadata)) = object.get_mut("metadata") {
-                metadata.remove("managedFields");
-            }
         }
         Ok(request)
     }
@@ -112,5 +109,49 @@ impl Request {
             }
         }
         json!({ "apiVersion": API_VERSION, "kind": KIND, "response": response })
+    }
+}
+
+/// `metadata.managedFields` is often half of a pod, and of no use here.
+fn without_managed_fields<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Value, D::Error> {
+    Skipping(&["metadata", "managedFields"]).deserialize(deserializer)
+}
+
+/// Reads an object, or null, without the member at this path.
+struct Skipping(&'static [&'static str]);
+
+impl<'de> DeserializeSeed<'de> for Skipping {
+    type Value = Value;
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
+        deserializer.deserialize_any(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Skipping {
+    type Value = Value;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a Kubernetes object")
+    }
+
+    fn visit_unit<E>(self) -> Result<Value, E> {
+        Ok(Value::Null)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<Value, A::Error> {
+        let mut kept = Map::new();
+        while let Some(key) = members.next_key::<String>()? {
+            let value = match self.0 {
+                [last] if *last == key => {
+                    members.next_value::<IgnoredAny>()?;
+                    continue;
+                }
+                [first, rest @ ..] if *first == key => members.next_value_seed(Self(rest))?,
+                _ => members.next_value()?,
+            };
+            kept.insert(key, value);
+        }
+        Ok(kept.into())
     }
 }

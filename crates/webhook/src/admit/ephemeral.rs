@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use super::environment::VISIBLE_DEVICES;
 use super::{Rules, edit_list, name_of};
+use crate::patch::diff;
 use crate::review::Admitted;
 
 pub(super) fn keep_off_cards(
@@ -30,7 +31,7 @@ pub(super) fn keep_off_cards(
         let name = name_of(container).to_owned();
         edit_list(container, "env", |variables| hide_cards(variables, &name))?;
     }
-    Ok(Admitted { patch: json_patch::diff(original, &prepared), warnings: Vec::new() })
+    Ok(Admitted { patch: diff(original, &prepared), warnings: Vec::new() })
 }
 
 fn hide_cards(variables: &mut Vec<Value>, container: &str) -> Result<(), RequestError> {

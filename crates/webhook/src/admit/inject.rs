@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 
 use super::parking::{self, Added};
 use super::{Rules, edit_list, environment, member, mounts, name_of, routing};
+use crate::patch::diff;
 use crate::review::Admitted;
 
 /// Kubelet's copy of a static pod, which no change here could reach.
@@ -53,7 +54,7 @@ pub(super) fn prepare(rules: &Rules, pod: &Pod, original: &Value) -> Result<Admi
             warnings
         }
     };
-    Ok(Admitted { patch: json_patch::diff(original, &prepared), warnings })
+    Ok(Admitted { patch: diff(original, &prepared), warnings })
 }
 
 fn prepare_containers(

@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use super::parking::{self, Added};
 use super::{Rules, environment, member, name_of, routing};
+use crate::patch::diff;
 use crate::review::{Admitted, Request};
 
 pub(super) fn keep_rewrites(rules: &Rules, old: &Pod, request: &Request) -> Admitted {
@@ -31,7 +32,7 @@ pub(super) fn keep_rewrites(rules: &Rules, old: &Pod, request: &Request) -> Admi
             }
         }
     }
-    Admitted { patch: json_patch::diff(&request.object, &kept), warnings: Vec::new() }
+    Admitted { patch: diff(&request.object, &kept), warnings: Vec::new() }
 }
 
 fn keep_memory(container: &mut Value, stored: &Value, name: &str) {

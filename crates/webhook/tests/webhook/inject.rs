@@ -127,7 +127,10 @@ fn nvml_is_added_to_the_driver_capabilities() {
 #[test]
 fn fields_of_later_kubernetes_releases_survive() {
     let unknown = json!({ "name": "TOKEN", "valueFrom": { "futureRef": { "key": "a/b~c" } } });
-    let prepared = admit(&slice(json!({ "env": [unknown], "futureField": [1] })));
+    let managed = json!({ "metadata": { "managedFields": [{ "manager": "kubectl" }] } });
+    let pod = merged(&slice(json!({ "env": [unknown], "futureField": [1] })), managed);
+    let prepared = admit(&pod);
+    assert_eq!(prepared["metadata"], pod["metadata"]);
     assert_eq!(variable(main_of(&prepared), "TOKEN"), &unknown);
     assert_eq!(main_of(&prepared)["futureField"], json!([1]));
 }

@@ -10,11 +10,12 @@ fn a_body_that_is_not_a_review_gets_an_http_error_that_says_why() {
         (String::new(), 400, "EOF"),
         ("apiVersion: v1".into(), 400, "line 1 column 1"),
         (good.to_string()[..200].into(), 400, "EOF"),
+        (changed(json!({ "request": { "object": [1] } })), 400, "expected a Kubernetes object"),
         (changed(json!({ "request": null })), 400, "missing field `request`"),
         (changed(json!({ "request": { "uid": null } })), 400, "missing field `uid`"),
         (changed(json!({ "request": { "operation": "MAKE" } })), 400, "MAKE"),
         (changed(json!({ "apiVersion": "admission.k8s.io/v1beta1" })), 400, "admission.k8s.io/v1 "),
-        (format!(r#"{{"request":{{"object":{}"#, "[".repeat(100_000)), 400, "recursion limit"),
+        (format!(r#"{{"request":{{"object":{{"spec":{}"#, "[".repeat(100_000)), 400, "recursion limit"),
         (" ".repeat(9 << 20), 413, "8 MiB"),
     ];
     for (body, status, words) in &cases {
@@ -40,7 +41,6 @@ fn a_body_that_is_not_a_review_gets_an_http_error_that_says_why() {
 fn a_review_of_something_that_is_not_a_pod_is_refused() {
     let cases = [
         (json!({ "object": null }), "request.object is missing"),
-        (json!({ "object": [1] }), "not an object"),
         (json!({ "object": { "spec": { "containers": "main" } } }), "expected a sequence"),
         (json!({ "object": { "metadata": { "annotations": { MEMORY: 4096 } } } }), "expected a string"),
         (json!({ "kind": { "kind": "Deployment" } }), "must be Pod"),
