@@ -13,7 +13,7 @@ const MISSING: usize = 1;
 
 type Dlsym = unsafe extern "C" fn(*mut c_void, *const c_char) -> *mut c_void;
 
-/// One of the driver's libraries.
+/// A shared library, known by its name.
 pub struct Library {
     name: &'static CStr,
     handle: AtomicUsize,
@@ -21,6 +21,8 @@ pub struct Library {
 
 pub static CUDA: Library = Library { name: c"libcuda.so.1", handle: AtomicUsize::new(0) };
 pub static NVML: Library = Library { name: c"libnvidia-ml.so.1", handle: AtomicUsize::new(0) };
+
+static LIBDL: Library = Library { name: c"libdl.so.2", handle: AtomicUsize::new(0) };
 
 /// A function of the driver's, looked up on first use.
 pub struct Symbol {
@@ -148,8 +150,12 @@ unsafe extern "C" fn route(handle: *mut c_void, name: *const c_char) -> Route {
     let answer = match (found, hook.symbol.address()) {
         (Some(found), Some(in_driver)) if found == in_driver && handle != libc::RTLD_NEXT => (hook.wrapper)(),
         // Our export must not make it seem that there is a driver, or that it has this function.
-        // SAFETY: the name is a C string. This look-up leaves the error that the program expects.
-        (Some(found), None) if is_ours(found) => unsafe { real(libc::RTLD_NEXT, name.as_ptr()) as usize },
+        (Some(found), None) if is_ours(found) => {
+            let lacking =
+                if handle == libc::RTLD_NEXT { handle } else { LIBDL.loaded().unwrap_or(libc::RTLD_NEXT) };
+            // SAFETY: the name is a C string. This look-up leaves the error that the program expects.
+            unsafe { real(lacking, name.as_ptr()) as usize }
+        }
         _ => return pass,
     };
     Route { answer: answer as *mut c_void, real: None }

@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 use aliquot_cuda_abi::cuda::{Context, DevicePtr, Status, Stream};
 use aliquot_limits::MIB;
 
-use super::chunk::Chunk;
+use super::chunk::{Chunk, Pinned};
 use crate::card::Card;
 use crate::driver::{self, raw};
 use crate::memory::cost::{PAGE, round_up};
@@ -182,8 +182,17 @@ impl Arena {
         let chunks = self.regions.iter_mut().flat_map(|Region { chunks, context, .. }| {
             chunks.iter_mut().filter(|chunk| !chunk.is_parked).map(|chunk| (chunk, *context))
         });
-        let best = chunks.min_by_key(|(chunk, _)| (chunk.bytes < wanted, chunk.bytes.abs_diff(wanted)));
+        let best = chunks.min_by_key(|(chunk, _)| {
+            (chunk.bytes < wanted, chunk.bytes.abs_diff(wanted), !chunk.has_host_copy())
+        });
         best.map_or(Ok(()), |(chunk, context)| chunk.park(card, context))
+    }
+
+    /// Takes away the host memory that one chunk on the card is keeping for its next parking.
+    pub fn take_spare_host(&mut self) -> Option<(Pinned, Context)> {
+        self.regions.iter_mut().find_map(|region| {
+            Some((region.chunks.iter_mut().find_map(Chunk::take_spare_host)?, region.context))
+        })
     }
 
     /// Each chunk is mapped while the one before it is being copied. What has come back stays if one fails.

@@ -19,6 +19,21 @@ pub struct Chunk {
     pub is_parked: bool,
 }
 
+/// Host memory that no chunk has any more.
+pub struct Pinned {
+    address: DevicePtr,
+    bytes: u64,
+}
+
+impl Pinned {
+    /// `context` is none if it has ended, and has taken its pinned memory with it.
+    pub fn release(self, card: &'static Card, context: Option<Context>) {
+        let _ =
+            context.map(|context| driver::in_context(context, || raw::cuMemFreeHost(self.address).result()));
+        card.count_pinned(self.bytes, u64::saturating_sub);
+    }
+}
+
 impl Chunk {
     pub fn new(card: &'static Card, address: DevicePtr, bytes: u64) -> Result<Self, Status> {
         let chunk = Self { address, bytes, host: None, is_parked: false };
@@ -87,18 +102,28 @@ impl Chunk {
         Ok(())
     }
 
-    /// `context` is none if it has ended, and has taken its pinned memory with it.
+    pub fn has_host_copy(&self) -> bool {
+        self.host.is_some()
+    }
+
+    pub fn take_spare_host(&mut self) -> Option<Pinned> {
+        self.host.take_if(|_| !self.is_parked).map(|address| Pinned { address, bytes: self.bytes })
+    }
+
     pub fn release(self, card: &'static Card, context: Option<Context>) {
         if self.is_parked {
             card.count_parked(self.bytes, u64::saturating_sub);
         } else {
             let _ = self.unmap(card);
         }
-        if let Some(host) = self.host {
-            let _ = context.map(|context| driver::in_context(context, || raw::cuMemFreeHost(host).result()));
-            card.count_pinned(self.bytes, u64::saturating_sub);
+        if let Some(address) = self.host {
+            Pinned { address, bytes: self.bytes }.release(card, context);
         }
     }
+}
+
+pub fn is_host_short() -> bool {
+    available_host_bytes().is_some_and(|available| available < 4 * HOST_RESERVE)
 }
 
 fn available_host_bytes() -> Option<u64> {

@@ -6,7 +6,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed};
 use aliquot_cuda_abi::cuda::Status;
 use aliquot_pacer::{MILLISECOND, Nanos, SECOND};
 
-use super::Elastic;
+use super::{Elastic, chunk};
 use crate::card::Card;
 use crate::sys::{self, Mutex};
 use crate::{container, driver, memory};
@@ -53,6 +53,7 @@ extern "C" fn run(_: *mut c_void) -> *mut c_void {
             resident = card.resident_bytes();
         }
         if elastic.to_park(card) == 0 {
+            driver::relaxed(|| elastic.spare_the_host(card));
             continue;
         }
         let parked = driver::relaxed(|| elastic.park(card));
@@ -112,6 +113,17 @@ impl Elastic {
             card.record.park_nanos.fetch_add(sys::now() - began, Relaxed);
         }
         parked.map_err(Some)
+    }
+
+    /// Gives back the host memory that is only being kept, while the machine is short of it.
+    fn spare_the_host(&self, card: &'static Card) {
+        while card.pinned_bytes() > card.parked_bytes()
+            && card.container.captures.load(Acquire) == 0
+            && chunk::is_host_short()
+        {
+            let Some((pinned, context)) = self.arena.lock().take_spare_host() else { break };
+            pinned.release(card, Some(context));
+        }
     }
 
     fn shut_door(&self, card: &Card) -> bool {

@@ -95,6 +95,10 @@ impl Card {
         slot.inspect(|slot| slot.set_parked(self.parked_bytes()));
     }
 
+    pub fn pinned_bytes(&self) -> u64 {
+        self.unattributed().pinned
+    }
+
     pub fn parked_bytes(&self) -> u64 {
         self.unattributed().parked
     }
