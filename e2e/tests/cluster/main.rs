@@ -4,6 +4,7 @@
 mod admission;
 mod chaos;
 mod chart;
+mod elastic;
 mod install;
 mod monitoring;
 mod node;
