@@ -14,6 +14,8 @@ use crate::{Outcome, put, require};
 
 /// Allocations up to this size share pages.
 const SMALL: u64 = PAGE / 2;
+const ALREADY_REGISTERED: Status = Status(712);
+const NOT_REGISTERED: Status = Status(713);
 
 pub struct Allocation {
     pub bytes: u64,
@@ -120,6 +122,13 @@ impl Driver {
         (address - start < allocation.bytes).then_some((start, allocation))
     }
 
+    pub fn is_registered(&self, start: u64, bytes: u64) -> bool {
+        self.registered
+            .range(..=start)
+            .next_back()
+            .is_some_and(|(at, size)| start.saturating_add(bytes) <= at + size)
+    }
+
     fn open_ipc(&mut self, handle: IpcHandle) -> Outcome<DevicePtr> {
         let context = self.current()?;
         if handle.pid == u64::from(std::process::id()) {
@@ -202,9 +211,19 @@ entries! {
         call.allocate(&out, bytes, Source::Pinned)
     }
     fn [cuMemHostGetDevicePointer_v2 3020](call, out: Out<DevicePtr>, address: u64, _flags: u32) {
-        require(call.allocation_at(address).is_some_and(|(_, it)| matches!(it.source, Source::Pinned(_))))?;
+        let pinned = call.allocation_at(address).is_some_and(|(_, it)| matches!(it.source, Source::Pinned(_)));
+        require(pinned || call.is_registered(address, 1))?;
         put(&out, address)
     }
+    fn [cuMemHostRegister_v2 6050](call, address: u64, bytes: u64, _flags: u32) {
+        let end = address.checked_add(bytes).filter(|_| address != 0 && bytes > 0).ok_or(Status::INVALID_VALUE)?;
+        if call.registered.range(..end).next_back().is_some_and(|(at, size)| at + size > address) {
+            return Err(ALREADY_REGISTERED);
+        }
+        call.registered.insert(address, bytes);
+        Ok(())
+    }
+    fn [cuMemHostUnregister 4000](call, address: u64) { call.registered.remove(&address).map(drop).ok_or(NOT_REGISTERED) }
     fn [cuMemFreeHost 2000](call, address: u64) {
         require(call.allocations.get(&address).is_some_and(|it| matches!(it.source, Source::Pinned(_))))?;
         call.drain_and_free(address)

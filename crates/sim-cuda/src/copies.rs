@@ -9,7 +9,6 @@ use aliquot_sim::pointers::In;
 
 use crate::call::Call;
 use crate::driver::Driver;
-use crate::physical::Physical;
 use crate::queue::Step;
 use crate::{Outcome, require};
 
@@ -43,7 +42,13 @@ impl Driver {
     fn check_span(&self, start: DevicePtr, bytes: u64) -> Outcome {
         let allocated = self.allocation_at(start).is_some_and(|(at, it)| bytes <= it.bytes - (start - at));
         let in_graph = || self.graph_region(start).is_some_and(|region| region.range.covers(start, bytes));
-        require(bytes == 0 || allocated || self.vmm.is_accessible(start, bytes) || in_graph())
+        require(
+            bytes == 0
+                || allocated
+                || self.is_registered(start, bytes)
+                || self.vmm.is_accessible(start, bytes)
+                || in_graph(),
+        )
     }
 
     fn is_ordinary_host_memory(&self, address: u64) -> bool {
@@ -61,31 +66,6 @@ impl Driver {
             Transfer::Words { to, count, .. } => {
                 require(to % 4 == 0).and(self.check_span(to, count.saturating_mul(4)))
             }
-        }
-    }
-
-    fn behind(&self, address: DevicePtr) -> Option<(&Physical, u64)> {
-        let region = self.allocation_at(address).map(|(_, allocation)| &allocation.region);
-        region.map(|it| (&it.physical, address - it.range.start)).or_else(|| self.vmm.behind(address))
-    }
-
-    /// Copies, but for stretches that were never written: touching those would cost RAM on both sides.
-    ///
-    /// # Safety
-    /// Both spans are mapped.
-    unsafe fn copy(&self, mut to: u64, mut from: u64, mut left: u64) {
-        while left > 0 {
-            let (mut skipped, mut copied) = (0, left);
-            if let (Some((source, at)), Some((target, target_at))) = (self.behind(from), self.behind(to)) {
-                let most = left.min(source.bytes - at).min(target.bytes - target_at);
-                let (start, end) = source.written_from(at);
-                skipped = most.min(start - at);
-                copied = most.min(end - at) - skipped;
-                target.erase(target_at, skipped);
-            }
-            // SAFETY: the caller's promise.
-            unsafe { ptr::copy((from + skipped) as *const u8, (to + skipped) as *mut u8, copied as usize) };
-            (to, from, left) = (to + skipped + copied, from + skipped + copied, left - skipped - copied);
         }
     }
 

@@ -31,6 +31,8 @@ pub struct Driver {
     pub threads: BTreeMap<u64, Thread>,
     pub contexts: Table<Context>,
     pub allocations: BTreeMap<DevicePtr, Allocation>,
+    /// The sizes of the program's own buffers that it has pinned, by address.
+    pub registered: BTreeMap<u64, u64>,
     pub arrays: Table<Array>,
     pub pools: Table<Pool>,
     pub vmm: VirtualMemory,
@@ -88,6 +90,7 @@ impl Driver {
             threads: BTreeMap::new(),
             contexts: Table::default(),
             allocations: BTreeMap::new(),
+            registered: BTreeMap::new(),
             arrays: Table::default(),
             pools,
             vmm: VirtualMemory::default(),

@@ -40,6 +40,7 @@ mod physical;
 mod pools;
 mod queue;
 mod slabs;
+mod sparse;
 mod streams;
 mod vmm;
 

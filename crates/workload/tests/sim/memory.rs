@@ -155,3 +155,19 @@ fn a_copy_carries_written_bytes_and_zeros_alike() {
         );
     });
 }
+
+#[test]
+fn registered_memory_takes_a_copy_and_gives_it_back() {
+    as_program(|| {
+        let (bytes, mut host) = (64 << 20, vec![0u8; 64 << 20]);
+        let (first, second) = (made!(cuMemAlloc_v2(bytes)), made!(cuMemAlloc_v2(bytes)));
+        cu!(cuMemHostRegister_v2(host.as_mut_ptr(), bytes, 0));
+        host[5000] = 9;
+        cu!(cuMemsetD8_v2(first + bytes - 1, 7, 1));
+        cu!(cuMemsetD8_v2(second + 70_000, 8, 1));
+        cu!(cuMemcpyDtoHAsync_v2(host.as_mut_ptr(), first, bytes, 0));
+        cu!(cuMemcpyHtoDAsync_v2(second, host.as_ptr(), bytes, 0));
+        assert_eq!([5000, 70_000, bytes - 1].map(|offset| read_byte(second + offset)), [0, 0, 7]);
+        cu!(cuMemHostUnregister(host.as_ptr()));
+    });
+}
