@@ -107,10 +107,11 @@ def speed(stack: contextlib.ExitStack) -> Turn:
         rows = {}
         *warm, cold = map(json.loads, measure())
         print(f"  a cold GiB: aliquot {cold['aliquot'] / 1e6:.1f} ms, cudaMallocAsync {cold['cuda'] / 1e6:.1f} ms")
-        for row in warm:
-            name, ours, theirs = row["pattern"], row["aliquot"], row["cuda"]
-            rows[name] = ours, theirs
-            print(f"  {name:52} aliquot {ours:6.0f} ns   cudaMallocAsync {theirs:7.0f} ns   {theirs / ours:5.1f}x")
+        for name in dict.fromkeys(row["pattern"] for row in warm):
+            passes = [row for row in warm if row["pattern"] == name]
+            ours, theirs = rows[name] = [statistics.median(row[who] for row in passes) for who in ("aliquot", "cuda")]
+            each = " ".join(f"{row['aliquot']:.0f}" for row in passes)
+            print(f"  {name:50} aliquot {ours:4.0f} ns ({each})   CUDA {theirs:5.0f} ns   {theirs / ours:4.1f}x")
         fast = verdict(all(theirs >= 10 * ours for ours, theirs in rows.values()), "10 times as fast")
         crowded = [(rows[name][0], rows[name.split(", beside")[0]][0]) for name in rows if ", beside" in name]
         worst = max(beside / alone for beside, alone in crowded)

@@ -1,5 +1,5 @@
 // Nanoseconds for one warm allocate and free, beside cudaMallocAsync and cudaFreeAsync.
-// Prints one JSON line for each pattern. Each figure is the median of seven rounds.
+// Prints one JSON line for each pattern in each of three passes: the median of seven rounds.
 #include <aliquot_vmm.h>
 #include <cuda_runtime.h>
 
@@ -109,10 +109,11 @@ int main() {
         {"64 blocks of 512 B to 16 MiB, beside 100,000 live", 100000, 64, 512, 16 * MiB},
         {"100,000 blocks of 512 B to 8 KiB", 0, 100000, 512, 8 * KiB},
     };
-    for (const Pattern &pattern : patterns) {
-        double ours = measure<Aliquot>(pattern, 50000), theirs = measure<Cuda>(pattern, 50000);
-        printf("{\"pattern\": \"%s\", \"aliquot\": %.1f, \"cuda\": %.1f}\n", pattern.name, ours, theirs);
-        fflush(stdout);
+    for (int pass = 0; pass < 3; pass++) {
+        for (const Pattern &pattern : patterns) {
+            double ours = measure<Aliquot>(pattern, 20000), theirs = measure<Cuda>(pattern, 20000);
+            printf("{\"pattern\": \"%s\", \"aliquot\": %.1f, \"cuda\": %.1f}\n", pattern.name, ours, theirs);
+        }
     }
     CHECK(aliquot_vmm_trim(pools));
     CHECK(cudaMemPoolTrimTo(pool, 0));
