@@ -1,4 +1,4 @@
-// Prints the host time of CUDA's commonest calls, in microseconds, past the library and through it.
+// Prints how many times longer CUDA's commonest calls take through the library than past it, and that time in us.
 // The two take turns in one process, since processes differ from each other by more than the library costs.
 #include <cuda.h>
 #include <dlfcn.h>
@@ -40,15 +40,19 @@ template <class Call> static void compare(const char *name, int calls, Call call
   void *own_dlsym = dlvsym(dlopen("libc.so.6", RTLD_NOW), "dlsym", "GLIBC_2.2.5");
   Driver drivers[] = {Driver((void *(*)(void *, const char *))own_dlsym), Driver(dlsym)};
   must(drivers[0].launch == drivers[1].launch);
-  std::vector<double> times[2];
-  for (int round = 0; round < 30; round++) {
-    double start = microseconds();
-    for (int made = 0; made < calls; made++) call(drivers[round % 2]);
-    must(cudaDeviceSynchronize());
-    times[round % 2].push_back((microseconds() - start) / calls);
+  std::vector<std::pair<double, double>> ratios;
+  for (int round = 0; round < 41; round++) {
+    double times[2] = {};
+    for (int which : {0, 1, 1, 0}) {
+      double start = microseconds();
+      for (int made = 0; made < calls; made++) call(drivers[which]);
+      must(cudaDeviceSynchronize());
+      times[which] += (microseconds() - start) / calls / 2;
+    }
+    ratios.emplace_back(times[1] / times[0], times[0]);
   }
-  for (auto &list : times) std::sort(list.begin(), list.end());
-  printf("%s %.4f %.4f\n", name, times[0][7], times[1][7]);
+  std::sort(ratios.begin(), ratios.end());
+  printf("%s %.4f %.4f\n", name, ratios[20].first, ratios[20].second);
 }
 
 static __global__ void idle() {}
@@ -71,14 +75,14 @@ int main(int count, char **) {
   must(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
   must(cudaGetFuncBySymbol(&function, (void *)idle));
   must(cudaMalloc(&kept, 256));
-  compare("launch", 8000, [=](Driver &driver) { must(driver.launch(function, 1, 1, 1, 32, 1, 1, 0, stream, 0, 0)); });
-  compare("allocate_4KiB", 3000, allocate_and_free(4 << 10));
-  compare("allocate_64MiB", 60, allocate_and_free(64 << 20));
-  compare("allocate_from_pool", 5000, [=](Driver &driver) {
+  compare("launch", 2000, [=](Driver &driver) { must(driver.launch(function, 1, 1, 1, 32, 1, 1, 0, stream, 0, 0)); });
+  compare("allocate_4KiB", 400, allocate_and_free(4 << 10));
+  compare("allocate_64MiB", 8, allocate_and_free(64 << 20));
+  compare("allocate_from_pool", 2000, [=](Driver &driver) {
     CUdeviceptr block;
     must(driver.allocate_async(&block, 1 << 20, stream));
     must(driver.free_async(block, stream));
   });
   for (int live = 0; live < 20000; live++) must(cudaMalloc(&kept, 4 << 10));
-  compare("allocate_among_20000", 3000, allocate_and_free(4 << 10));
+  compare("allocate_among_20000", 400, allocate_and_free(4 << 10));
 }

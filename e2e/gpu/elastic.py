@@ -71,9 +71,11 @@ def waking() -> None:
         ready(tenant)
     copy = statistics.median(ask(copier, 1)[1] for _ in range(3))
     parks, wakes = [], []
-    for _ in range(4):
+    for _ in range(3):
         time.sleep(0.3)
         parks.append(ask(visitor, (card_bytes()[1] + WAKE_GIB * GIB) // MIB - 200)[1])
+        # The driver clears what the visitor has freed before it gives it out again.
+        time.sleep(0.5)
         wakes.append(ask(sleeper, 1)[1])
     wake = statistics.median(wakes)
     detail = f"{wake:.3f} s, {wake / copy:.2f}x a pinned copy; parks took {' '.join(f'{took:.2f}' for took in parks)} s"

@@ -33,7 +33,7 @@ def resnet() -> Any:
 
 
 def training() -> Step:
-    network, images = resnet(), torch.randn(64, 3, 224, 224, device="cuda")
+    network, images = resnet(), torch.randn(128, 3, 224, 224, device="cuda")
     optimizer = torch.optim.SGD(network.parameters(), lr=1e-4)
     return lambda: (optimizer.zero_grad(), network(images).abs().mean().backward(), optimizer.step())
 

@@ -111,9 +111,9 @@ def pitched(_stream: Any) -> None:
     call("cuMemAllocPitch", 520, STEP // 1024, 4)
 
 
-@path(4 * MIB)
+@path(2 * MIB)
 def managed(_stream: Any) -> None:
-    call("cuMemsetD8", call("cuMemAllocManaged", 2 * MIB + 1, 1), 1, 2 * MIB + 1)
+    call("cuMemsetD8", call("cuMemAllocManaged", MIB + 1, 1), 1, MIB + 1)
     call("cuCtxSynchronize")
 
 

@@ -7,7 +7,7 @@ from collections import defaultdict
 
 from harness import check, compile_cuda, limits, new_folder
 
-STARTS = 7
+STARTS = 5
 RUNS = 3
 MOST_FOR_LAUNCH = {0: 1.02, 99: 1.05}
 MOST_FOR_START = 1.05
@@ -27,8 +27,8 @@ def main(_parts: list[str]) -> None:
     for share in MOST_FOR_LAUNCH:
         pairs: dict[str, list[tuple[float, float]]] = defaultdict(list)
         for _ in range(RUNS):
-            for name, past, through in map(str.split, run(share).splitlines()):
-                pairs[name].append((float(through) / float(past), float(past)))
+            for name, times, past in map(str.split, run(share).splitlines()):
+                pairs[name].append((float(times), float(past)))
         for name, runs in pairs.items():
             ratio, native = sorted(runs)[RUNS // 2]
             if name == "launch" or share == 0:

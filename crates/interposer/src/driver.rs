@@ -72,6 +72,7 @@ calls! {
     fn cuMemFreeHost(address: DevicePtr);
     fn cuMemFree_v2(address: DevicePtr);
     fn cuMemHostAlloc(address: &mut DevicePtr, bytes: usize, flags: u32);
+    fn cuMemHostRegister_v2(address: DevicePtr, bytes: usize, flags: u32);
     fn cuMemHostUnregister(address: DevicePtr);
     fn cuMemMap(address: DevicePtr, bytes: usize, offset: usize, handle: MemHandle, flags: u64);
     fn cuMemPoolGetAttribute(pool: MemPool, attribute: PoolAttribute, value: &mut u64);

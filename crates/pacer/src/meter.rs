@@ -93,9 +93,9 @@ impl Meter {
         Some(used)
     }
 
-    /// Nobody else can use the short breaks within a turn, so they are charged, up to 4% of its work.
+    /// Nobody else can use the short breaks within a turn, so they are charged, up to 2% of its work.
     pub fn bridge(&mut self, busy: Nanos, has_turn: bool) -> Nanos {
-        self.breaks = (self.breaks + busy / 25).min(4 * self.period);
+        self.breaks = (self.breaks + busy / 50).min(4 * self.period);
         let charged = if busy == 0 && has_turn { self.breaks.min(self.period) } else { 0 };
         self.breaks -= charged;
         charged

@@ -15,6 +15,12 @@ const TRIAL_POLL: Nanos = 200 * MICROSECOND;
 const LONGEST_POLL: Nanos = 8 * MILLISECOND;
 const LONGEST_SLEEP: Nanos = 100 * MILLISECOND;
 
+/// Whether launches have anything to do here.
+#[inline]
+pub fn is_in_use(container: &Container) -> bool {
+    container.paced.load(Relaxed) || container.elastic.is_some()
+}
+
 #[inline]
 pub fn launch(
     container: &'static Container,

@@ -12,6 +12,8 @@ use crate::sys::{self, Guard};
 
 /// A stream that has been idle for this long is dropped from the list.
 const KEEP_IDLE: Nanos = 2 * SECOND;
+/// A stream that gets this many launches between two looks is busy, and asking would only slow them.
+const FLOOD: u64 = 400;
 const MARKERS_AT_ONCE: usize = 64;
 
 /// Default streams differ by context, and per-thread ones by thread as well.
@@ -33,6 +35,8 @@ pub struct Tracked {
     pub waiting: u32,
     destroyed: bool,
     busy_at: Nanos,
+    /// The number of the last launch when the monitor last looked.
+    polled_at: u64,
 }
 
 pub struct Streams {
@@ -90,6 +94,7 @@ impl Streams {
             waiting: 0,
             destroyed: false,
             busy_at: sys::now(),
+            polled_at: 0,
         };
         sys::push(&mut self.list, tracked).then(|| self.list.len() - 1)
     }
@@ -201,18 +206,20 @@ impl Pacing {
         let mut in_flight = false;
         let mut last = 0;
         loop {
-            let streams = self.streams.lock();
-            let is_due = |t: &&Tracked| {
+            let mut streams = self.streams.lock();
+            let is_due = |t: &&mut Tracked| {
                 t.id > last && (!t.backlog.is_empty() || !t.markers.is_empty() || t.launching > 0)
             };
-            let Some(tracked) = streams.list.iter().find(is_due) else { return in_flight };
+            let Some(tracked) = streams.list.iter_mut().find(is_due) else { return in_flight };
             let (key, launched) = (tracked.key, tracked.backlog.launched());
             // A launch that is under way may be a blocking one, or may be about to record its marker.
             let may_query = may_query_streams && !tracked.destroyed;
             let is_launching = tracked.launching > 0;
+            let is_flooded = is_launching && launched - tracked.polled_at >= FLOOD;
+            tracked.polled_at = launched;
             last = tracked.id;
             drop(streams);
-            if self.poll_markers(last) || (may_query && is_busy(key)) {
+            if self.poll_markers(last) || is_flooded || (may_query && is_busy(key)) {
                 in_flight = true;
             } else if may_query || !is_launching {
                 self.streams.lock().finish(last, launched);

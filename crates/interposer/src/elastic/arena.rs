@@ -5,7 +5,8 @@ use alloc::vec::Vec;
 use aliquot_cuda_abi::cuda::{Context, DevicePtr, Status, Stream};
 use aliquot_limits::MIB;
 
-use super::chunk::{Chunk, Pinned};
+use super::chunk::Chunk;
+use super::pinned::Pinned;
 use crate::card::Card;
 use crate::driver::{self, raw};
 use crate::memory::cost::{PAGE, round_up};

@@ -6,7 +6,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed};
 use aliquot_cuda_abi::cuda::Status;
 use aliquot_pacer::{MILLISECOND, Nanos, SECOND};
 
-use super::{Elastic, chunk};
+use super::{Elastic, pinned};
 use crate::card::Card;
 use crate::sys::{self, Mutex};
 use crate::{container, driver, memory};
@@ -119,7 +119,7 @@ impl Elastic {
     fn spare_the_host(&self, card: &'static Card) {
         while card.pinned_bytes() > card.parked_bytes()
             && card.container.captures.load(Acquire) == 0
-            && chunk::is_host_short()
+            && pinned::is_host_short()
         {
             let Some((pinned, context)) = self.arena.lock().take_spare_host() else { break };
             pinned.release(card, Some(context));

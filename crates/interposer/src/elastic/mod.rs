@@ -10,6 +10,7 @@ mod chunk;
 mod claim;
 mod door;
 mod keeper;
+mod pinned;
 mod plan;
 mod room;
 

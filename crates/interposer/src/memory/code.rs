@@ -22,6 +22,8 @@ pub struct Loaded {
     keys: Vec<AtomicU64>,
     /// Changes when handles may be reused, or stacks may have shrunk.
     era: AtomicU64,
+    /// How many contexts there have been. With one, a launch need not ask which is current.
+    contexts: AtomicU64,
 }
 
 /// The same handle may be loaded once, and launched for the first time later.
@@ -33,7 +35,11 @@ enum Use {
 
 impl Loaded {
     pub fn new() -> Option<Self> {
-        Some(Self { keys: sys::defaults(REMEMBERED)?, era: AtomicU64::new(0) })
+        Some(Self { keys: sys::defaults(REMEMBERED)?, era: AtomicU64::new(0), contexts: AtomicU64::new(0) })
+    }
+
+    pub(super) fn count_context(&self) {
+        self.contexts.fetch_add(1, Relaxed);
     }
 
     pub(super) fn forget_all(&self) {
@@ -42,8 +48,9 @@ impl Loaded {
 
     #[inline]
     fn key(&self, handle: usize, kind: Use) -> u64 {
-        let place =
-            scatter(driver::current_context().0 as u64) ^ (self.era.load(Relaxed) + kind as u64) << 48;
+        let context =
+            if self.contexts.load(Relaxed) == 1 { 0 } else { scatter(driver::current_context().0 as u64) };
+        let place = context ^ (self.era.load(Relaxed) + kind as u64) << 48;
         scatter(handle as u64 ^ place) | 1 << 63
     }
 
@@ -69,6 +76,11 @@ pub(super) fn stack_growth(card: &Card, per_thread: u64) -> u64 {
     let threads = driver::attribute(device, DeviceAttribute::MULTIPROCESSOR_COUNT)
         * driver::attribute(device, DeviceAttribute::MAX_THREADS_PER_MULTIPROCESSOR);
     driver::limit(Limit::STACK_SIZE).map_or(0, |now| per_thread.saturating_sub(now).saturating_mul(threads))
+}
+
+#[inline]
+pub fn has_launched(container: &Container, function: Function) -> bool {
+    container.memory.loaded.has(container.memory.loaded.key(function.0, Use::Launch))
 }
 
 /// A kernel's first launch loads its module, and may grow the stacks.

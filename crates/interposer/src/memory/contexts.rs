@@ -66,6 +66,7 @@ fn end(card: &'static Card, call: impl FnOnce() -> (Status, Option<Context>)) ->
 
 fn count_context(card: &'static Card, context: Context) {
     elastic::on(card).inspect(|elastic| elastic.add_context(context));
+    card.container.memory.loaded.count_context();
     card.change_unattributed(|held| held.contexts += 1);
 }
 
@@ -161,6 +162,7 @@ pub fn create_green(
     call: impl Fn() -> Status,
 ) -> Status {
     with_card(container, device, &call, |card| {
+        container.memory.loaded.count_context();
         let least = if driver::has_primary_context(device) { 0 } else { expected_cost(card) };
         admit(card, Cost::at_least(least), &call, || _ = raw::cuGreenCtxDestroy(made.take()))
     })

@@ -84,6 +84,7 @@ fn a_tenant_that_cannot_park_stays_whole_and_the_wait_ends() {
     assert!(asker.errors().contains("made no room"));
     stuck.signal(libc::SIGCONT);
     stuck.must("fail cuMemHostAlloc 2 1");
+    stuck.status("fail cuMemHostRegister 2 1");
     assert_eq!(asker.status("take plain 1400"), OUT_OF_MEMORY);
     assert!(stuck.errors().contains("cannot park"));
     assert_whole(&mut stuck);
