@@ -7,9 +7,6 @@ export CARGO PROFILE
 
 built := target/$(PROFILE:dev=debug)
 select = $(if $(filter release,$(PROFILE)),--release,--profile $(PROFILE))
-# The oldest that Aliquot supports, with a distribution's version string and kubelet root.
-oldest := KUBERNETES_VERSION=1.29.4 HELM_VERSION=3.19.0 VENDOR_SUFFIX=-eks-2d5f260 KUBELET_ROOT=/var/lib/k0s/kubelet
-
 .PHONY: bench-node bench-scheduler bench-webhook help demo up reload down dist dist-image dist-vmm manifests root
 .PHONY: test test-crates test-cluster test-oldest test-cargo-install lint chaos
 .NOTPARALLEL:
@@ -20,8 +17,8 @@ help: ## List the targets
 demo: root dist ## Start a cluster with simulated GPUs, share its cards, and clean up
 	@e2e/demo
 
-test: root lint test-crates test-cluster test-cargo-install ## Run the linters and every test
-	$(oldest) e2e/test cluster slices:: install::
+test: root lint test-crates test-cargo-install ## Run the linters and every test
+	e2e/test clusters
 
 test-crates: dist ## Run the tests that need no cluster
 	e2e/test crates
@@ -29,8 +26,8 @@ test-crates: dist ## Run the tests that need no cluster
 test-cluster: root dist ## Run the cluster tests; TESTS=NAME picks some
 	e2e/test cluster $(TESTS)
 
-test-oldest: root dist ## The same on Kubernetes 1.29 and Helm 3, of which `make test` runs a part
-	$(oldest) e2e/test cluster $(TESTS)
+test-oldest: root dist ## The same on Kubernetes 1.29 and Helm 3
+	e2e/test oldest $(TESTS)
 
 test-cargo-install: dist
 	e2e/test cargo-install

@@ -121,6 +121,8 @@ use_cluster_tools() {
   use_containerd
   have etcd || use_conda etcd=3.4.16
   have runc || use_conda runc=1.4.1
+  use_buildah
+  use_prometheus
 }
 
 cni_folder() { echo "$(conda_prefix cni-plugins=1.3.0)/lib/cni"; }

@@ -51,8 +51,8 @@ impl Cluster {
 
     /// A program on the control plane's network, which reaches every pod, with an admin's `KUBECONFIG`.
     pub fn command(&self, program: impl Into<PathBuf>) -> Command {
-        let mut command = Command::new(repository("e2e/inside"));
-        command.env("ALIQUOT_CLUSTER_DIR", &self.state).arg(program.into());
+        let mut command = self.script("inside");
+        command.arg(program.into());
         command
     }
 
@@ -103,9 +103,9 @@ impl Cluster {
         try_run(helm.arg(repository("charts/aliquot")).args(flags), "")
     }
 
-    /// The `e2e/cluster` script.
-    pub fn control_command(&self) -> Command {
-        let mut command = Command::new(repository("e2e/cluster"));
+    /// A script in `e2e/`, aimed at this cluster.
+    pub fn script(&self, name: &str) -> Command {
+        let mut command = Command::new(repository("e2e").join(name));
         command.env("ALIQUOT_CLUSTER_DIR", &self.state);
         command
     }
@@ -113,11 +113,11 @@ impl Cluster {
     /// `e2e/cluster ARGUMENTS`, such as `["restart", "node1", "kubelet"]` or `["ready"]`.
     #[track_caller]
     pub fn control(&self, arguments: &[&str]) -> String {
-        run(self.control_command().args(arguments))
+        run(self.script("cluster").args(arguments))
     }
 
     pub fn try_control(&self, arguments: &[&str]) -> Outcome {
-        try_run(self.control_command().args(arguments), "")
+        try_run(self.script("cluster").args(arguments), "")
     }
 
     /// Upgrades the release to the test cluster's values plus these Helm flags, and waits until it serves.

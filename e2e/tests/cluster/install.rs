@@ -38,7 +38,7 @@ fn uninstall_leaves_nothing_and_the_manifests_and_the_package_install_again() {
     let folder = cluster.scratch("package");
     run(cluster.command("helm").arg("package").arg(repository("charts/aliquot")).current_dir(&folder));
     let package = format!("aliquot-{}.tgz", env!("CARGO_PKG_VERSION"));
-    let mut install = cluster.control_command();
+    let mut install = cluster.script("cluster");
     run(install
         .args(["install", "--set=enforcement.policy=force"])
         .env("CHART", package)

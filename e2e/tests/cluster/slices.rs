@@ -1,8 +1,14 @@
 //! The whole path of a pod: admitted, placed, granted and held to its grant.
 
-use aliquot_e2e::{Cluster, Pod, eventually, field};
+use aliquot_e2e::{Cluster, Pod, eventually, field, run};
 
 const SHOW_LIMITS: &str = "echo limits memory=$CUDA_DEVICE_MEMORY_LIMIT share=$CUDA_DEVICE_SM_LIMIT";
+
+#[test]
+fn the_demo_shows_what_it_claims() {
+    let cluster = Cluster::exclusive();
+    run(cluster.script("demo").arg("show"));
+}
 
 #[test]
 fn an_annotated_pod_in_a_restricted_namespace_is_held_to_its_slice() {

@@ -64,7 +64,7 @@ fn pods_keep_their_grants_while_everything_is_killed_in_turn() {
                 injected += 1;
                 let before = completed();
                 eventually(&format!("pods to complete after \"{name}\""), || match completed() - before {
-                    2.. => Ok(()),
+                    since if since >= goal / 20 => Ok(()),
                     since => Err(format!("{since} have")),
                 });
             }
