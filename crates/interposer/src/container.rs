@@ -3,12 +3,13 @@
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 
-use aliquot_cuda_abi::cuda::{Context, Device, Status, Stream};
+use aliquot_cuda_abi::cuda::{Device, Status, Stream};
 use aliquot_ledger::{Budget, LedgerError, LedgerFile, Slot, Usage};
 use aliquot_limits::{CardUuid, MAX_CARDS, Mode, env, paths};
 use aliquot_pacer::{MILLISECOND, Nanos};
 
 use crate::card::Card;
+use crate::context_cache::ContextCache;
 use crate::elastic::Elastic;
 use crate::monitor::Monitor;
 use crate::settings::{Fault, Settings};
@@ -41,8 +42,7 @@ pub struct Container {
     /// By their place in the ledger.
     cards: [Once<Card>; MAX_CARDS],
     by_device: [Once<Card>; MOST_DEVICES],
-    /// The context last asked about, above the byte of its device.
-    last_context: AtomicUsize,
+    pub contexts: ContextCache,
     adding: Mutex<()>,
     /// Stream captures under way, during which most driver calls of our own would be illegal.
     pub captures: AtomicU32,
@@ -150,7 +150,7 @@ impl Container {
             reread_at: AtomicU64::new(sys::coarse_now()),
             cards: [const { Once::new() }; MAX_CARDS],
             by_device: [const { Once::new() }; MOST_DEVICES],
-            last_context: AtomicUsize::new(0),
+            contexts: ContextCache::default(),
             adding: Mutex::new(()),
             captures: AtomicU32::new(0),
             paced: AtomicBool::new(false),
@@ -171,6 +171,12 @@ impl Container {
         if self.checked_at.load(Relaxed) != now {
             self.check_slowly(now);
         }
+        self.last_check()
+    }
+
+    /// What [`Self::check`] last found, for calls that do not touch the ledger.
+    #[inline]
+    pub fn last_check(&self) -> Result<(), Status> {
         if self.broken.load(Relaxed) { Err(BAD_LEDGER) } else { Ok(()) }
     }
 
@@ -249,22 +255,7 @@ impl Container {
     }
 
     pub fn card_of_stream(&'static self, stream: Stream) -> Result<&'static Card, Status> {
-        self.card(self.device_of(driver::context_of(stream)?)?)
-    }
-
-    #[inline]
-    pub fn device_of(&self, context: Context) -> Result<Device, Status> {
-        let last = self.last_context.load(Relaxed);
-        if last >> 8 == context.0 && context != Context::default() {
-            return Ok((last & 0xff) as Device);
-        }
-        driver::device_of(context)
-            .inspect(|&device| self.last_context.store(context.0 << 8 | device as usize & 0xff, Relaxed))
-    }
-
-    /// A context has ended, and its handle may be given to one on another card.
-    pub fn forget_contexts(&self) {
-        self.last_context.store(0, Relaxed);
+        self.card(self.contexts.of_stream(stream)?.1)
     }
 
     #[cold]

@@ -25,6 +25,7 @@ mod report;
 mod card;
 mod compute;
 mod container;
+mod context_cache;
 mod driver;
 mod elastic;
 mod hooks;

@@ -12,8 +12,9 @@ const IDLE_LAG: Nanos = 250 * MILLISECOND;
 const LONGEST_SPRINT: Nanos = 400 * MILLISECOND;
 /// How far back the share is kept for a tenant that is waiting for its turn.
 const CONTENDED_LAG: Nanos = 400 * MILLISECOND;
-/// A stopped tenant starts again once it is owed this much of the card's time.
-const SHORTEST_RUN: Nanos = 4 * MILLISECOND;
+/// A stopped tenant starts again once it is owed this much of the card's time: each start wastes a little.
+const SHORTEST_RUN: Nanos = 10 * MILLISECOND;
+const SHORTEST_LAG: Nanos = 8 * MILLISECOND;
 const LONGEST_DEBT: Nanos = 120 * SECOND;
 
 /// What a tenant was promised on one card.
@@ -66,7 +67,7 @@ impl Terms {
 
     pub(crate) fn longest_lag(self, contended: bool) -> Nanos {
         let sprint = LONGEST_SPRINT * (100 - self.weight()) / self.weight();
-        if contended { CONTENDED_LAG } else { sprint.clamp(2 * SHORTEST_RUN, IDLE_LAG) }
+        if contended { CONTENDED_LAG } else { sprint.clamp(SHORTEST_LAG, IDLE_LAG) }
     }
 
     pub(crate) fn lag_to_resume(self) -> Nanos {

@@ -15,22 +15,11 @@ pub(crate) struct Meter {
     /// The cost of launches that have not been charged yet.
     unbilled: Nanos,
     density: u64,
-    /// How much of its breaks the process may still be charged for.
-    breaks: Nanos,
 }
 
 impl Meter {
     pub fn new(seed: u64) -> Self {
-        Self {
-            random: seed | 1,
-            due: None,
-            sampled_at: 0,
-            period: 0,
-            expected: 0,
-            unbilled: 0,
-            density: 500,
-            breaks: 0,
-        }
+        Self { random: seed | 1, due: None, sampled_at: 0, period: 0, expected: 0, unbilled: 0, density: 500 }
     }
 
     pub fn due(&self) -> Option<Nanos> {
@@ -91,14 +80,6 @@ impl Meter {
         };
         self.unbilled = self.unbilled.saturating_sub(used).min(2 * self.period);
         Some(used)
-    }
-
-    /// Nobody else can use the short breaks within a turn, so they are charged, up to 2% of its work.
-    pub fn bridge(&mut self, busy: Nanos, has_turn: bool) -> Nanos {
-        self.breaks = (self.breaks + busy / 50).min(4 * self.period);
-        let charged = if busy == 0 && has_turn { self.breaks.min(self.period) } else { 0 };
-        self.breaks -= charged;
-        charged
     }
 
     fn random_below(&mut self, bound: Nanos) -> Nanos {

@@ -128,11 +128,10 @@ impl Pacer {
         let is_unseen = !deep && busy.clone().next().is_some();
         let sample = self.meter.sample(now, load, deep, busy);
         self.sampled = sample.is_some();
-        let busy = sample.unwrap_or(0);
-        let used = busy + sample.map_or(0, |busy| self.meter.bridge(busy, self.held_since.is_some()));
+        let used = sample.unwrap_or(0);
         // A shallow process that is never alone cannot see its costs. They drift down until a neighbour,
         // charged for the rest, stands back and lets them be measured.
-        let served = if is_unseen { busy * 3 / 4 } else { busy };
+        let served = if is_unseen { used * 3 / 4 } else { used };
         backlogs.for_each(|backlog| backlog.serve(served, self.stalled));
 
         let wanted = core::mem::replace(&mut self.wanted, load.in_flight || load.waiting);

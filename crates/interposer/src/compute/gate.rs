@@ -37,11 +37,11 @@ fn paced(container: &'static Container, stream: Stream, kernel: Kernel, call: &d
     if container.is_capturing(stream) {
         return call();
     }
-    let Ok(context) = driver::context_of(stream) else { return call() };
-    let card = match container.device_of(context).map(|device| container.card(device)) {
-        Ok(Ok(card)) if card.pacing.engaged.load(Relaxed) => card,
-        Ok(Err(error)) => return error,
-        _ => return call(),
+    let Ok((context, device)) = container.contexts.of_stream(stream) else { return call() };
+    let card = match container.card(device) {
+        Ok(card) if card.pacing.engaged.load(Relaxed) => card,
+        Ok(_) => return call(),
+        Err(error) => return error,
     };
     let thread = if stream == Stream::PER_THREAD { sys::thread_id() } else { 0 };
     let id = match enter(card, StreamKey { context, stream, thread }) {
@@ -56,7 +56,7 @@ fn paced(container: &'static Container, stream: Stream, kernel: Kernel, call: &d
 /// Waits until the stream has room.
 #[inline]
 fn enter(card: &'static Card, key: StreamKey) -> Result<u64, Status> {
-    card.container.check()?;
+    card.container.last_check()?;
     let mut streams = card.pacing.streams.lock();
     let tracked = streams.find_or_add(key).ok_or(Status::OUT_OF_MEMORY)?;
     tracked.launching += 1;

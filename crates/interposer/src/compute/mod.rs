@@ -104,6 +104,6 @@ pub fn destroy_green_context(container: &Container, call: impl FnOnce() -> Statu
         let _asking = card.pacing.asking.lock();
         card.pacing.streams.lock().forget(|_| true);
     }
-    container.forget_contexts();
+    container.contexts.forget();
     call()
 }

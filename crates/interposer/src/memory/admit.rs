@@ -119,7 +119,12 @@ impl Gate {
             return None;
         }
         let status = call();
-        self.settle(most, if status.is_ok() { most } else { 0 });
+        let taken = if status.is_ok() { most } else { 0 };
+        if cost.least == 0 {
+            self.usage.commit(most, taken)
+        } else {
+            self.settle(most, taken)
+        }
         Some(status)
     }
 

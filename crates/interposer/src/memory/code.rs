@@ -22,8 +22,6 @@ pub struct Loaded {
     keys: Vec<AtomicU64>,
     /// Changes when handles may be reused, or stacks may have shrunk.
     era: AtomicU64,
-    /// How many contexts there have been. With one, a launch need not ask which is current.
-    contexts: AtomicU64,
 }
 
 /// The same handle may be loaded once, and launched for the first time later.
@@ -35,11 +33,7 @@ enum Use {
 
 impl Loaded {
     pub fn new() -> Option<Self> {
-        Some(Self { keys: sys::defaults(REMEMBERED)?, era: AtomicU64::new(0), contexts: AtomicU64::new(0) })
-    }
-
-    pub(super) fn count_context(&self) {
-        self.contexts.fetch_add(1, Relaxed);
+        Some(Self { keys: sys::defaults(REMEMBERED)?, era: AtomicU64::new(0) })
     }
 
     pub(super) fn forget_all(&self) {
@@ -47,10 +41,10 @@ impl Loaded {
     }
 
     #[inline]
-    fn key(&self, handle: usize, kind: Use) -> u64 {
-        let context =
-            if self.contexts.load(Relaxed) == 1 { 0 } else { scatter(driver::current_context().0 as u64) };
-        let place = context ^ (self.era.load(Relaxed) + kind as u64) << 48;
+    fn key(container: &Container, handle: usize, kind: Use) -> u64 {
+        let context = container.contexts.sole().unwrap_or_else(driver::current_context);
+        let place =
+            scatter(context.0 as u64) ^ (container.memory.loaded.era.load(Relaxed) + kind as u64) << 48;
         scatter(handle as u64 ^ place) | 1 << 63
     }
 
@@ -80,7 +74,7 @@ pub(super) fn stack_growth(card: &Card, per_thread: u64) -> u64 {
 
 #[inline]
 pub fn has_launched(container: &Container, function: Function) -> bool {
-    container.memory.loaded.has(container.memory.loaded.key(function.0, Use::Launch))
+    container.memory.loaded.has(Loaded::key(container, function.0, Use::Launch))
 }
 
 /// A kernel's first launch loads its module, and may grow the stacks.
@@ -91,7 +85,7 @@ pub fn launch(
     stream: Stream,
     call: impl Fn() -> Status,
 ) -> Status {
-    let key = container.memory.loaded.key(function.0, Use::Launch);
+    let key = Loaded::key(container, function.0, Use::Launch);
     if container.memory.loaded.has(key) {
         call()
     } else {
@@ -124,7 +118,7 @@ fn first_launch(
 /// A call that may make the driver load what `handle` belongs to.
 #[inline]
 pub fn load(container: &'static Container, handle: usize, call: impl Fn() -> Status) -> Status {
-    let key = container.memory.loaded.key(handle, Use::Load);
+    let key = Loaded::key(container, handle, Use::Load);
     if container.memory.loaded.has(key) {
         return call();
     }

@@ -66,13 +66,13 @@ fn end(card: &'static Card, call: impl FnOnce() -> (Status, Option<Context>)) ->
 
 fn count_context(card: &'static Card, context: Context) {
     elastic::on(card).inspect(|elastic| elastic.add_context(context));
-    card.container.memory.loaded.count_context();
+    card.container.contexts.count_one();
     card.change_unattributed(|held| held.contexts += 1);
 }
 
 fn ended(card: &'static Card, context: Context) {
     allocations::forget_context(card.container, context);
-    card.container.forget_contexts();
+    card.container.contexts.forget();
     card.container.memory.loaded.forget_all();
     card.change_unattributed(|held| {
         held.contexts = held.contexts.saturating_sub(1);
@@ -162,7 +162,7 @@ pub fn create_green(
     call: impl Fn() -> Status,
 ) -> Status {
     with_card(container, device, &call, |card| {
-        container.memory.loaded.count_context();
+        container.contexts.count_one();
         let least = if driver::has_primary_context(device) { 0 } else { expected_cost(card) };
         admit(card, Cost::at_least(least), &call, || _ = raw::cuGreenCtxDestroy(made.take()))
     })

@@ -102,7 +102,7 @@ pub fn allocate(
     if bytes == 0 || address.is_null() || container.is_capturing(stream) {
         return call();
     }
-    let Ok(device) = driver::context_of(stream).and_then(|context| container.device_of(context)) else {
+    let Ok((_, device)) = container.contexts.of_stream(stream) else {
         return call();
     };
     let stream_card = match container.card(device) {
