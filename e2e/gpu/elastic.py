@@ -38,7 +38,7 @@ def in_turn(name: str, kinds: list[str]) -> None:
         alone = ready(start(kind, gib, {}, seed))
         expected.append([ask(alone, request)[0] for request in requests])
         alone.end()
-    tenants = [start(kind, gib, limits(**ELASTIC), seed) for seed, kind in enumerate(kinds)]
+    tenants = [start(kind, gib, limits() | ELASTIC, seed) for seed, kind in enumerate(kinds)]
     try:
         for tenant in tenants:
             ready(tenant)
@@ -64,8 +64,8 @@ def mixed() -> None:
 def waking() -> None:
     copier, sleeper, visitor = tenants = [
         start("pinned_copy", WAKE_GIB, {}),
-        start("block", WAKE_GIB, limits(**ELASTIC)),
-        start("visitor", 0, limits(**ELASTIC)),
+        start("block", WAKE_GIB, limits() | ELASTIC),
+        start("visitor", 0, limits() | ELASTIC),
     ]
     for tenant in tenants:
         ready(tenant)
@@ -86,7 +86,7 @@ def waking() -> None:
 
 def training() -> None:
     native, elastic = loads = [share.Load("training"), share.Load("training")]
-    for load, variables in zip(loads, ({}, limits(**ELASTIC))):
+    for load, variables in zip(loads, ({}, limits() | ELASTIC)):
         load.tenant = Tenant("loads.py", [load.name], variables)
     for load in loads:
         ready(load.tenant)

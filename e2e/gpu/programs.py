@@ -12,7 +12,7 @@ COMMON = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "CUBLAS_WORKSPACE_CONFIG": "
 def main(parts: list[str], **more: str) -> None:
     common = COMMON | {"TORCHINDUCTOR_COMPILE_THREADS": "1", "TORCHINDUCTOR_CACHE_DIR": new_folder()}
     pairs = {
-        name: [Tenant("frameworks.py", [name], common | variables) for variables in ({}, limits(6144, 9, **more))]
+        name: [Tenant("frameworks.py", [name], common | variables) for variables in ({}, limits(6144, 9) | more)]
         for name in parts or PROGRAMS
     }
     for name, (native, limited) in pairs.items():

@@ -44,7 +44,7 @@ def on_one_card(*loads: Load) -> tuple[Load, ...]:
     folder = new_folder()
     for load in loads:
         more = {"ALIQUOT_CARDS_DIR": folder, "CUDA_TASK_PRIORITY": "0" if load.high_priority else "1"}
-        variables = {} if load.share is None else limits(20480, load.share, load.policy, **more)
+        variables = {} if load.share is None else limits(20480, load.share, load.policy) | more
         load.tenant = Tenant("loads.py", [load.name], variables | {"OMP_NUM_THREADS": "1"})
         started.append(load)
     return loads

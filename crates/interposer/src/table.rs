@@ -107,7 +107,7 @@ mod tests {
             for (key, value) in steps {
                 match value {
                     0 => {
-                        table.remove_where(|value: &u8| value % 2 == 0, drop);
+                        table.remove_where(|value: &u8| value.is_multiple_of(2), drop);
                         model.retain(|_, value| *value % 2 != 0);
                     }
                     1..40 => prop_assert_eq!(table.remove(key), model.remove(&key)),

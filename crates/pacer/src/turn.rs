@@ -51,7 +51,7 @@ pub(crate) fn rank(now: Nanos, terms: Terms, account: Account, owed: bool, takes
     }
     let tier = 1 + u64::from(!terms.is_high()) + 2 * u64::from(terms.share == 0);
     // Half a turn ahead, or a small share would overshoot by a whole turn each time that it fell behind.
-    tier << TIER_SHIFT | (account.recent_micros(now) + TURN * 3 / 4000) / terms.weight()
+    (tier << TIER_SHIFT) + (account.recent_micros(now) + TURN * 3 / 4000) / terms.weight()
 }
 
 /// `rivals` are the fresh notices of other tenants.

@@ -8,7 +8,7 @@ use aliquot_pacer::*;
 const TICK: Nanos = 50 * MICROSECOND;
 const SLICE: Nanos = 2 * MILLISECOND;
 /// With this, two busy processes get 45% each, as on a real card.
-const SWITCH: Nanos = 200 * MICROSECOND;
+pub const SWITCH: Nanos = 200 * MICROSECOND;
 const LAUNCHES_PER_TICK: usize = 10;
 const START: Nanos = 1000 * SECOND;
 
@@ -82,7 +82,8 @@ impl Process {
     }
 
     fn poll(&mut self, now: Nanos) {
-        while let Some(through) = self.markers.pop_front_if(|through| *through <= self.finished) {
+        while let Some(&through) = self.markers.front().filter(|&&through| through <= self.finished) {
+            self.markers.pop_front();
             self.backlog.finish(through, &mut self.costs, now);
         }
     }
@@ -171,7 +172,10 @@ impl Card {
             (left, self.slice_left) = (left - ran, self.slice_left - ran);
             process.outcome.used[millisecond] += ran;
             process.queue[0] -= ran;
-            process.finished += u64::from(process.queue.pop_front_if(|rest| *rest == 0).is_some());
+            if process.queue[0] == 0 {
+                process.queue.pop_front();
+                process.finished += 1;
+            }
         }
     }
 }

@@ -4,7 +4,7 @@ use aliquot_pacer::{MICROSECOND, MILLISECOND, Nanos, SECOND, Terms};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use crate::card::{Program, simulate, terms};
+use crate::card::{Program, SWITCH, simulate, terms};
 
 fn products() -> Vec<Nanos> {
     vec![2700 * MICROSECOND; 8]
@@ -172,7 +172,7 @@ fn a_light_tenant_waits_no_longer_than_under_time_slicing() {
         let plain = slowest(None, None);
         let paced = slowest(terms(40, policy), terms(60, policy));
         let favoured = slowest(high(terms(40, policy)), terms(60, policy));
-        assert!(paced <= plain + plain / 50 && favoured <= plain + plain / 50, "{plain} {paced} {favoured}");
+        assert!(paced.max(favoured) <= plain + SWITCH, "{plain} {paced} {favoured}");
         if policy == Burst && pause > 0 {
             assert!(favoured < plain * 9 / 10, "{plain} {favoured}");
         }
