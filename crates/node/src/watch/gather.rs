@@ -23,7 +23,8 @@ pub fn tenants(cards: &[CardReading], pods: &Pods, checkpoint: Option<&Checkpoin
     }
     let mut tenants = Vec::new();
     for pod in pods.values().filter(|pod| !pod.ended) {
-        for container in pod.containers.iter().filter(|container| !container.finished) {
+        // The scheduler keeps a shrunk init container's old booking until it hears that nothing is used.
+        for container in pod.containers.iter().filter(|found| !found.finished || found.booked_mib.is_some()) {
             let processes = container.id.clone().and_then(|id| by_container.remove(&(pod.uid.clone(), id)));
             if container.grant.is_none() && processes.is_none() {
                 continue;
@@ -41,4 +42,24 @@ pub fn tenants(cards: &[CardReading], pods: &Pods, checkpoint: Option<&Checkpoin
         }
     }
     tenants
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cluster::{ContainerInfo, PodInfo};
+
+    #[test]
+    fn a_finished_init_container_counts_only_while_it_is_shrinking() {
+        let finished = |name: &str, booked_mib| ContainerInfo {
+            name: name.into(),
+            finished: true,
+            grant: Some(Box::default()),
+            booked_mib,
+            id: None,
+        };
+        let containers = vec![finished("settled", None), finished("shrinking", Some(40960))];
+        let pods = Pods::from([("uid".into(), PodInfo { containers, ..PodInfo::default() }.into())]);
+        assert!(tenants(&[], &pods, None).iter().map(|tenant| &tenant.container.name).eq(["shrinking"]));
+    }
 }
