@@ -84,8 +84,11 @@ impl Rules {
         self.names.all().contains(&key) || keys::CHOICES.contains(&key)
     }
 
+    /// Whole cards are not paced, so their policy is nobody's concern.
     fn check_compute_policy(&self, container: &ContainerRequest) -> Result<(), RequestError> {
-        let Some(policy) = container.compute_policy.filter(|policy| !self.compute_policies.contains(policy))
+        let Some(policy) = container
+            .compute_policy
+            .filter(|policy| !container.whole && !self.compute_policies.contains(policy))
         else {
             return Ok(());
         };

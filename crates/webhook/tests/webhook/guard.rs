@@ -73,6 +73,7 @@ fn a_tenant_cannot_loosen_its_limits() {
     let choosing = |policy| annotated(&slice(json!({})), "aliquot.dev/compute-policy", json!(policy));
     assert_refused(mutate(&choosing("force")), &["force", "podsMayChoosePolicy"]);
     admit(&choosing("burst"));
+    admit(&pod(json!({ GPU: "1", "aliquot.dev/compute-policy": "disable" }), json!({})));
 }
 
 #[test]
