@@ -63,6 +63,19 @@ pub(super) fn withdraw(container: &mut Value) {
     });
 }
 
+/// CUDA images ask for every card, so an init container from the pod's own image would get them all,
+/// with no limit. A privileged container has them anyway.
+pub(super) fn hide_cards(container: &mut Value) {
+    if container["securityContext"]["privileged"] == true {
+        return;
+    }
+    edit_list(container, "env", |variables| {
+        if !variables.iter().any(|variable| name_of(variable) == VISIBLE_DEVICES) {
+            variables.push(json!({ "name": VISIBLE_DEVICES, "value": "void" }));
+        }
+    });
+}
+
 fn reads_grant(variable: &Value) -> bool {
     let path = variable["valueFrom"]["fieldRef"]["fieldPath"].as_str().unwrap_or_default();
     path.strip_prefix("metadata.annotations['").is_some_and(grants::is_guarded)

@@ -18,7 +18,7 @@ pub(super) fn new_pod(rules: &Rules, pod: &Pod, object: &Value) -> Result<(), Re
     if !rules.schedules(pod) || PodRequest::of_admitted(&view, &rules.names)?.is_none() {
         return Ok(());
     }
-    let patch = inject::prepare(rules, pod, object)?.patch;
+    let patch = inject::prepare(rules, pod, object, inject::Steps::Required)?.patch;
     let problem = match patch.first() {
         None if !inject::is_left_alone(pod) => return Ok(()),
         None => "the pod has opted out of Aliquot's webhook".into(),

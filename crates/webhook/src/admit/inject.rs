@@ -24,8 +24,20 @@ pub(super) fn is_left_alone(pod: &Pod) -> bool {
         || pod.metadata.annotations.as_ref().is_some_and(|annotations| annotations.contains_key(MIRROR))
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Steps {
+    All,
+    /// Leaves out what a sidecar would lack if another webhook added it after our last turn.
+    Required,
+}
+
 /// `pod` and `original` are the same object.
-pub(super) fn prepare(rules: &Rules, pod: &Pod, original: &Value) -> Result<Admitted, RequestError> {
+pub(super) fn prepare(
+    rules: &Rules,
+    pod: &Pod,
+    original: &Value,
+    steps: Steps,
+) -> Result<Admitted, RequestError> {
     let view = PodView::from(pod);
     let mut prepared = original.clone();
     if let Some(Value::Object(annotations)) = prepared.pointer_mut("/metadata/annotations") {
@@ -39,7 +51,7 @@ pub(super) fn prepare(rules: &Rules, pod: &Pod, original: &Value) -> Result<Admi
         }
         Some(ParsedRequest { request, mut warnings }) => {
             routing::route(rules, spec)?;
-            prepare_containers(rules, spec, &request.containers, &mut warnings)?;
+            prepare_containers(rules, spec, &request.containers, steps, &mut warnings)?;
             parking::reserve(
                 &mut prepared,
                 &Added::recorded(view.annotations),
@@ -61,6 +73,7 @@ fn prepare_containers(
     rules: &Rules,
     spec: &mut Value,
     requests: &[ContainerRequest],
+    steps: Steps,
     warnings: &mut Vec<String>,
 ) -> Result<(), RequestError> {
     for list in ["initContainers", "containers"] {
@@ -75,6 +88,9 @@ fn prepare_containers(
                 None => {
                     mounts::unmount_grants(container);
                     environment::withdraw(container);
+                    if steps == Steps::All {
+                        environment::hide_cards(container);
+                    }
                 }
             }
         }

@@ -41,7 +41,7 @@ pub fn mutate(rules: &Rules, request: &Request) -> Result<Admitted, Refusal> {
             if inject::is_left_alone(&pod) {
                 return Ok(Admitted::default());
             }
-            Ok(inject::prepare(rules, &pod, &request.object)?)
+            Ok(inject::prepare(rules, &pod, &request.object, inject::Steps::All)?)
         }
         (Operation::Update, "") => Ok(reapply::keep_rewrites(rules, &old_and_new(request)?.0, request)),
         (Operation::Update, "ephemeralcontainers") => {

@@ -136,12 +136,25 @@ fn fields_of_later_kubernetes_releases_survive() {
 }
 
 #[test]
-fn a_sidecar_that_another_webhook_adds_changes_nothing() {
+fn a_sidecar_that_another_webhook_adds_only_has_the_cards_hidden() {
     let mut prepared = admit(&slice(json!({})));
     let containers = prepared["spec"]["containers"].as_array_mut().unwrap();
     containers[0]["env"].as_array_mut().unwrap().insert(0, json!({ "name": "PROXY", "value": "on" }));
     containers.insert(0, json!({ "name": "proxy", "image": "mesh" }));
-    assert_eq!(admit(&prepared), prepared);
+    validate(&prepared).expect("it may come after our last turn");
+    let again = admit(&prepared);
+    prepared["spec"]["containers"][0]["env"] = json!([{ "name": "NVIDIA_VISIBLE_DEVICES", "value": "void" }]);
+    assert_eq!(again, prepared);
+}
+
+#[test]
+fn a_neighbour_that_is_privileged_or_names_its_cards_is_left_alone() {
+    let neighbours = json!([
+        { "name": "root", "securityContext": { "privileged": true } },
+        { "name": "monitor", "env": [{ "name": "NVIDIA_VISIBLE_DEVICES", "value": "all" }] },
+    ]);
+    let prepared = admit(&merged(&slice(json!({})), json!({ "spec": { "initContainers": neighbours } })));
+    assert_eq!(prepared["spec"]["initContainers"], neighbours);
 }
 
 #[test]
