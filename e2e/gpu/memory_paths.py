@@ -175,6 +175,16 @@ def streams(_stream: Any) -> None:
     call("cuStreamCreate", 1)
 
 
+@path(MIB)
+def green_contexts(stream: Any) -> None:
+    resource = call("cuDeviceGetDevResource", 0, cuda.CUdevResourceType.CU_DEV_RESOURCE_TYPE_SM)
+    for is_kept in (False, True):
+        green = call("cuGreenCtxCreate", call("cuDevResourceGenerateDesc", [resource], 1), 0, 1)
+        if not is_kept:
+            call("cuGreenCtxDestroy", green)
+    fill(stream)
+
+
 @path()
 def modules(_stream: Any) -> None:
     call("cuModuleLoadData", image("variable"))

@@ -1,13 +1,14 @@
 //! This process's view of its container: the settings, the ledger and the cards in use.
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
+use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use aliquot_cuda_abi::cuda::{Device, Status, Stream};
 use aliquot_ledger::{Budget, LedgerError, LedgerFile, Slot, Usage};
 use aliquot_limits::{CardUuid, MAX_CARDS, Mode, env, paths};
 use aliquot_pacer::{MILLISECOND, Nanos};
 
+use crate::captures::Captures;
 use crate::card::Card;
 use crate::context_cache::ContextCache;
 use crate::elastic::Elastic;
@@ -32,7 +33,7 @@ pub enum State {
 
 pub struct Container {
     settings: Mutex<Settings>,
-    pub in_pod: bool,
+    in_pod: bool,
     observing: AtomicBool,
     pub ledger: LedgerFile,
     slot: AtomicUsize,
@@ -44,8 +45,9 @@ pub struct Container {
     by_device: [Once<Card>; MOST_DEVICES],
     pub contexts: ContextCache,
     adding: Mutex<()>,
-    /// Stream captures under way, during which most driver calls of our own would be illegal.
-    pub captures: AtomicU32,
+    pub captures: Captures,
+    /// Where the tenants of a card find each other.
+    pub cards_folder: Text,
     /// Some card's launches are being paced.
     pub paced: AtomicBool,
     pub memory: memory::Records,
@@ -141,6 +143,12 @@ impl Container {
         let container = Self {
             in_pod: matches!(settings, Settings::Granted(_)),
             observing: AtomicBool::new(settings.mode() == Mode::Observe),
+            cards_folder: match settings {
+                Settings::Granted(_) => Text::of(paths::CARDS_DIR),
+                Settings::Environment(_) => {
+                    sys::variable(env::CARDS_DIR).unwrap_or_else(|| Text::of("/dev/shm"))
+                }
+            },
             elastic: settings.is_elastic().then(Elastic::new),
             ledger: open_ledger(&settings)?,
             settings: Mutex::new(settings),
@@ -152,7 +160,7 @@ impl Container {
             by_device: [const { Once::new() }; MOST_DEVICES],
             contexts: ContextCache::default(),
             adding: Mutex::new(()),
-            captures: AtomicU32::new(0),
+            captures: Captures::default(),
             paced: AtomicBool::new(false),
             memory: memory::Records::new().ok_or(Status::OUT_OF_MEMORY)?,
             monitor: Monitor::default(),
@@ -293,11 +301,5 @@ impl Container {
             home.set(card);
         }
         home.get().ok_or(Status::OUT_OF_MEMORY)
-    }
-
-    /// Whether work sent to the stream would only be recorded into a graph.
-    #[inline]
-    pub fn is_capturing(&self, stream: Stream) -> bool {
-        self.captures.load(Acquire) != 0 && driver::is_capturing(stream)
     }
 }

@@ -5,6 +5,7 @@ use alloc::vec::Vec;
 use aliquot_cuda_abi::cuda::*;
 use aliquot_limits::CardUuid;
 
+use crate::hooks::Out;
 use crate::loader::{Symbol, symbol};
 use crate::sys;
 
@@ -17,12 +18,19 @@ macro_rules! calls {
 
             $(#[inline]
             pub fn $name($($argument: $type),*) -> Status {
-                static SYMBOL: Symbol = symbol!(CUDA, $name);
-                let Some(address) = SYMBOL.address() else { return Status::NOT_FOUND };
+                let Some(address) = $name::SYMBOL.address() else { return Status::NOT_FOUND };
                 // SAFETY: a test checks the signature against the header, and references stand for pointers.
                 let function = unsafe { core::mem::transmute::<usize, extern "C" fn($($type),*) -> Status>(address) };
                 function($($argument),*)
+            }
+
+            mod $name {
+                pub static SYMBOL: super::Symbol = super::symbol!(CUDA, $name);
             })*
+
+            pub fn resolve_all() {
+                [$(&$name::SYMBOL),*].iter().for_each(|symbol| _ = symbol.address());
+            }
 
             #[cfg(test)]
             pub const SIGNATURES: &[(&str, &[usize])] = &[$((stringify!($name), &[$(size_of::<$type>()),*])),*];
@@ -48,6 +56,7 @@ calls! {
     fn cuDeviceGraphMemTrim(device: Device);
     fn cuDevicePrimaryCtxGetState(device: Device, flags: &mut u32, active: &mut i32);
     fn cuDevicePrimaryCtxRelease_v2(device: Device);
+    fn cuDevicePrimaryCtxRetain(context: Out<Context>, device: Device);
     fn cuDeviceTotalMem_v2(bytes: &mut usize, device: Device);
     fn cuEventCreate(event: &mut Event, flags: u32);
     fn cuEventQuery(event: Event);

@@ -22,6 +22,7 @@ extern crate alloc;
 #[macro_use]
 mod report;
 
+mod captures;
 mod card;
 mod compute;
 mod container;

@@ -1,8 +1,8 @@
 //! The one thread of ours. It steps each card's pacer, and keeps the ledger close to the driver's figures.
 
 use core::ffi::c_void;
-use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::{Acquire, Release};
+use core::sync::atomic::{AtomicBool, AtomicU64};
 
 use aliquot_cuda_abi::cuda::Status;
 use aliquot_pacer::{MILLISECOND, Nanos};
@@ -10,9 +10,10 @@ use aliquot_pacer::{MILLISECOND, Nanos};
 use crate::container::{self, Container};
 use crate::elastic::Elastic;
 use crate::sys::{self, Mutex, Signal};
-use crate::{driver, memory};
+use crate::{driver, memory, nvml};
 
 const LONGEST_SLEEP: Nanos = 100 * MILLISECOND;
+const LOOKS_UNTIL_STUCK: u32 = 15;
 const RECONCILE_EVERY: (Nanos, Nanos) = (250 * MILLISECOND, 1000 * MILLISECOND);
 
 #[derive(Default)]
@@ -24,6 +25,17 @@ pub struct Monitor {
     working: Mutex<()>,
     alarm: Signal,
     reconcile_now: AtomicBool,
+    /// Counts the thread's rounds.
+    rounds: AtomicU64,
+    /// One more than the round in which it was found to be stuck.
+    stuck_in: AtomicU64,
+}
+
+/// What one waiting launch has seen of the monitor.
+#[derive(Default)]
+pub struct Watch {
+    round: u64,
+    looks: u32,
 }
 
 impl Monitor {
@@ -36,6 +48,8 @@ impl Monitor {
     fn spawn(&self) -> Result<(), Status> {
         let _starting = self.starting.lock();
         if !self.started.load(Acquire) {
+            // The thread must not need the loader while it holds a lock of ours.
+            driver::raw::resolve_all();
             if !sys::spawn(run) {
                 report!(Error, "cannot start a thread, and cannot hold the limits without one");
                 return Err(Status::OPERATING_SYSTEM);
@@ -55,7 +69,19 @@ impl Monitor {
         self.wake();
     }
 
-    /// The process is exiting, and nothing will open a closed gate.
+    /// Whether nothing will open a closed gate. A launch asks each time that it wakes.
+    ///
+    /// The thread may be waiting for the loader, whose lock is held by a constructor that is launching.
+    pub fn is_absent(&self, watch: &mut Watch) -> bool {
+        let round = self.rounds.load(Acquire) + 1;
+        watch.looks = if core::mem::replace(&mut watch.round, round) == round { watch.looks + 1 } else { 0 };
+        if watch.looks >= LOOKS_UNTIL_STUCK {
+            self.stuck_in.store(round, Release);
+        }
+        self.has_stopped() || self.stuck_in.load(Acquire) == round
+    }
+
+    /// The process is exiting.
     pub fn has_stopped(&self) -> bool {
         self.stopped.load(Acquire)
     }
@@ -88,6 +114,7 @@ extern "C" fn run(_: *mut c_void) -> *mut c_void {
 fn watch(container: &'static Container) {
     let monitor = &container.monitor;
     let mut reconcile_at = 0;
+    nvml::load();
     loop {
         let alarms = monitor.alarm.count();
         let working = monitor.working.lock();
@@ -105,6 +132,7 @@ fn watch(container: &'static Container) {
             cards().filter_map(|card| card.pacing.step(card)).fold(now + LONGEST_SLEEP, Nanos::min)
         });
         drop(working);
+        monitor.rounds.fetch_add(1, Release);
         monitor.alarm.wait(alarms, wake_at.saturating_sub(sys::now()));
     }
 }

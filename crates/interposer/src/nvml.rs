@@ -39,6 +39,11 @@ pub fn is_ready() -> bool {
     TRIED.load(Relaxed)
 }
 
+/// Waits for the loader, before any lock of ours is taken.
+pub fn load() {
+    NVML.load();
+}
+
 impl Client {
     fn card(&mut self, uuid: CardUuid) -> Option<Card> {
         if self.started_by != sys::pid() {
@@ -62,7 +67,7 @@ impl Client {
 
 /// Every CUDA process on a card with the memory that the driver attributes to it. `None` if it does not say.
 pub fn processes(uuid: CardUuid) -> Option<Vec<ProcessInfoV1>> {
-    let mut client = CLIENT.lock();
+    let mut client = CLIENT.lock_or_give_up()?;
     let card = client.card(uuid)?;
     let newer = whole_list::<ProcessInfo>(
         |count, list| call!(nvmlDeviceGetComputeRunningProcesses_v3(card => Card, count => &mut u32, list => *mut ProcessInfo)),

@@ -6,7 +6,7 @@
 use alloc::vec::Vec;
 
 use aliquot_ledger::open_shared;
-use aliquot_limits::{env, paths};
+
 use aliquot_pacer::{Nanos, SECOND};
 
 use crate::card::Card;
@@ -40,11 +40,8 @@ impl<const BYTES: usize> Page<BYTES> {
         if self.file.as_ref().is_some_and(is_usable) {
             return;
         }
-        let folder = match sys::variable(env::CARDS_DIR) {
-            Some(folder) if !card.container.in_pod => folder,
-            _ => Text::of(if card.container.in_pod { paths::CARDS_DIR } else { "/dev/shm" }),
-        };
-        let path = folder.and(format_args!("/aliquot-{}.{}", card.uuid, self.extension));
+        let path = Text::from_bytes(card.container.cards_folder.as_bytes())
+            .and(format_args!("/aliquot-{}.{}", card.uuid, self.extension));
         (self.file, self.place) = (None, None);
         if needed || sys::exists(path.as_c_str()) {
             self.file = open_shared(path.as_c_str()).ok().map(File).filter(is_usable);

@@ -15,7 +15,7 @@ const CONTENDED_LAG: Nanos = 400 * MILLISECOND;
 /// A stopped tenant starts again once it is owed this much of the card's time: each start wastes a little.
 const SHORTEST_RUN: Nanos = 10 * MILLISECOND;
 const SHORTEST_LAG: Nanos = 8 * MILLISECOND;
-const LONGEST_DEBT: Nanos = 120 * SECOND;
+const LONGEST_DEBT: Nanos = 3600 * SECOND;
 
 /// What a tenant was promised on one card.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,6 +1,6 @@
 //! What a launch does on its way to the driver.
 
-use core::sync::atomic::Ordering::{Acquire, Relaxed};
+use core::sync::atomic::Ordering::Relaxed;
 
 use aliquot_cuda_abi::cuda::{Status, Stream};
 use aliquot_pacer::{Kernel, MICROSECOND, MILLISECOND, Nanos, Room};
@@ -8,6 +8,7 @@ use aliquot_pacer::{Kernel, MICROSECOND, MILLISECOND, Nanos, Room};
 use super::streams::StreamKey;
 use crate::card::Card;
 use crate::container::Container;
+use crate::monitor::Watch;
 use crate::{driver, elastic, sys};
 
 /// How long a launch polls for a kernel on trial, before it leaves the watching to the monitor.
@@ -34,7 +35,7 @@ pub fn launch(
 }
 
 fn paced(container: &'static Container, stream: Stream, kernel: Kernel, call: &dyn Fn() -> Status) -> Status {
-    if container.is_capturing(stream) {
+    if container.captures.include(stream) {
         return call();
     }
     let Ok((context, device)) = container.contexts.of_stream(stream) else { return call() };
@@ -81,9 +82,11 @@ fn wait(card: &'static Card, id: u64, mut room: Room) -> Result<(), Status> {
         }
     }
     let mut is_waiting = false;
+    let mut watch = Watch::default();
     while room != Room::Free {
         let outcome = container.check().and_then(|()| container.monitor.start());
-        let must_leave = outcome.is_err() || container.monitor.has_stopped() || !pacing.engaged.load(Relaxed);
+        let must_leave =
+            outcome.is_err() || container.monitor.is_absent(&mut watch) || !pacing.engaged.load(Relaxed);
         let raised = pacing.room.count();
         let mut streams = pacing.streams.lock();
         room = if must_leave { Room::Free } else { streams.room(id) };
@@ -120,8 +123,8 @@ fn leave(card: &'static Card, id: u64, launched: Option<Kernel>) {
     tracked.launching -= 1;
     let Some(kernel) = launched else { return };
     // While any capture is under way the monitor may not query streams, and sees only markers.
-    let wants_marker = tracked.backlog.push(kernel, costs, &streams.verdict, sys::now)
-        || card.container.captures.load(Acquire) != 0;
+    let wants_marker =
+        tracked.backlog.push(kernel, costs, &streams.verdict, sys::now) || card.container.captures.any();
     let marker = if wants_marker { streams.number_marker(id) } else { None };
     let was_idle = core::mem::take(&mut streams.idle);
     drop(guard);

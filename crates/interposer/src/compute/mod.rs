@@ -9,7 +9,7 @@ mod step;
 mod streams;
 
 use core::sync::atomic::AtomicBool;
-use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use core::sync::atomic::Ordering::Relaxed;
 
 use aliquot_cuda_abi::cuda::{Context, Status, Stream};
 use aliquot_limits::Policy;
@@ -17,8 +17,8 @@ use aliquot_pacer::Terms;
 
 use crate::card::Card;
 use crate::container::Container;
+use crate::driver;
 use crate::sys::{Mutex, Signal};
-use crate::{driver, elastic};
 
 /// One process's pacing of one card.
 #[derive(Default)]
@@ -47,6 +47,11 @@ impl Pacing {
         card.container.paced.fetch_or(engaged, Relaxed);
     }
 
+    /// Returns once any query that the monitor has begun is over.
+    pub fn wait_for_queries(&self) {
+        drop(self.asking.lock());
+    }
+
     /// Runs a call that may end a context, which it names if it did.
     pub fn end_context(&self, call: impl FnOnce() -> (Status, Option<Context>)) -> Status {
         let _asking = self.asking.lock();
@@ -63,38 +68,14 @@ fn always_paced(terms: Terms) -> bool {
     terms.share > 0 || terms.policy == Policy::Burst
 }
 
-pub fn begin_capture(container: &Container, call: impl FnOnce() -> Status) -> Status {
-    elastic::awake(container, || count_capture(container, call))
-}
-
-fn count_capture(container: &Container, call: impl FnOnce() -> Status) -> Status {
-    container.captures.fetch_add(1, AcqRel);
-    // A query that the monitor has already begun would invalidate the capture.
-    container.cards().for_each(|card| drop(card.pacing.asking.lock()));
-    let status = call();
-    if !status.is_ok() {
-        container.captures.fetch_sub(1, AcqRel);
-    }
-    status
-}
-
-pub fn end_capture(container: &Container, stream: Stream, call: impl FnOnce() -> Status) -> Status {
-    // An invalidated capture ends with an error, and some errors end nothing.
-    let was_capturing = container.is_capturing(stream);
-    let status = call();
-    if was_capturing && !driver::is_capturing(stream) {
-        let _ = container.captures.fetch_update(AcqRel, Acquire, |count| count.checked_sub(1));
-    }
-    status
-}
-
 /// A stream's work outlives it, and is followed by its last marker.
 pub fn destroy_stream(container: &Container, stream: Stream, call: impl FnOnce() -> Status) -> Status {
     if container.paced.load(Relaxed) && !driver::is_default(stream) {
         for card in container.cards() {
-            card.pacing.close_stream(stream, !container.is_capturing(stream));
+            card.pacing.close_stream(stream, !container.captures.include(stream));
         }
     }
+    container.captures.forget_stream(stream);
     call()
 }
 

@@ -139,6 +139,10 @@ impl Arena {
         is_live && !self.put_off.contains(&address) && sys::push(&mut self.put_off, address)
     }
 
+    pub fn has_put_off(&self) -> bool {
+        !self.put_off.is_empty()
+    }
+
     pub fn take_put_off(&mut self) -> Vec<DevicePtr> {
         core::mem::take(&mut self.put_off)
     }

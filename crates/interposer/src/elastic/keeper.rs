@@ -1,7 +1,7 @@
 //! The thread that parks a process's memory when the plan says so.
 
 use core::ffi::c_void;
-use core::sync::atomic::Ordering::{Acquire, Relaxed};
+use core::sync::atomic::Ordering::Relaxed;
 
 use aliquot_cuda_abi::cuda::Status;
 use aliquot_pacer::{MILLISECOND, Nanos, SECOND};
@@ -118,7 +118,7 @@ impl Elastic {
     /// Gives back the host memory that is only being kept, while the machine is short of it.
     fn spare_the_host(&self, card: &'static Card) {
         while card.pinned_bytes() > card.parked_bytes()
-            && card.container.captures.load(Acquire) == 0
+            && !card.container.captures.any()
             && pinned::is_host_short()
         {
             let Some((pinned, context)) = self.arena.lock().take_spare_host() else { break };
@@ -129,7 +129,7 @@ impl Elastic {
     fn shut_door(&self, card: &Card) -> bool {
         // Waiting for the card would invalidate a capture, and none can begin once the door is closing.
         self.door.begin_closing()
-            && card.container.captures.load(Acquire) == 0
+            && !card.container.captures.any()
             && self.finish_work().is_ok()
             && self.door.finish_closing()
     }

@@ -108,7 +108,13 @@ impl Elastic {
         address: Out<DevicePtr>,
         bytes: u64,
     ) -> Status {
+        if arena::growth_for(bytes) > card.size() {
+            return Status::OUT_OF_MEMORY;
+        }
         self.door.knock();
+        if self.arena.lock().has_put_off() {
+            let _ = self.release_freed(card);
+        }
         if let Some(found) = self.arena.lock().take_small(context, bytes) {
             address.set(found);
             return Status::SUCCESS;
@@ -135,12 +141,16 @@ impl Elastic {
         if !self.arena.lock().put_off_freeing(address) {
             return Status::INVALID_VALUE;
         }
-        // Waiting would invalidate a capture, so then the block goes with a later free.
-        if card.container.captures.load(Relaxed) != 0 {
-            return Status::SUCCESS;
-        }
-        let freed = self.arena.lock().take_put_off();
-        let status = self.finish_work();
+        self.release_freed(card)
+    }
+
+    /// Waiting would invalidate a capture, so what is freed during one goes with a later call.
+    fn release_freed(&self, card: &'static Card) -> Status {
+        let wait = || {
+            let freed = self.arena.lock().take_put_off();
+            (freed, self.finish_work())
+        };
+        let Some((freed, status)) = card.container.captures.while_none(wait) else { return Status::SUCCESS };
         let mut arena = self.arena.lock();
         freed.into_iter().for_each(|address| arena.release(card, address));
         drop(arena);

@@ -31,8 +31,8 @@ hooks! {
 
     cuGreenCtxCreate(made: Out<GreenContext>, resources: Opaque, device: Device, flags: u32) =
         |container, entry| contexts::create_green(container, made, device, entry.later());
-    cuGreenCtxDestroy(context: GreenContext) =
-        |container, entry| compute::destroy_green_context(container, entry.later());
+    cuGreenCtxDestroy(context: GreenContext) = |container, entry|
+        contexts::destroy_green(container, context, || compute::destroy_green_context(container, entry.later()));
 
     cuStreamCreate(made: Out<Stream>, flags: u32) = |container, entry| create_stream(container, made, entry.later());
     cuStreamCreateWithPriority(made: Out<Stream>, flags: u32, priority: i32) =

@@ -4,7 +4,8 @@ use aliquot_cuda_abi::cuda::*;
 use aliquot_pacer::Kernel;
 
 use super::{In, Opaque};
-use crate::compute::{self, gate};
+use crate::captures;
+use crate::compute::gate;
 use crate::container::Container;
 use crate::memory::{code, graphs};
 
@@ -37,17 +38,17 @@ hooks! {
     };
 
     cuStreamBeginCapture | cuStreamBeginCapture_ptsz(stream: Stream) =
-        |container, entry| compute::begin_capture(container, entry.later());
+        |container, entry| captures::begin(container, entry.stream(stream), entry.later());
     cuStreamBeginCapture_v2 | cuStreamBeginCapture_v2_ptsz(stream: Stream, mode: CaptureMode) =
-        |container, entry| compute::begin_capture(container, entry.later());
+        |container, entry| captures::begin(container, entry.stream(stream), entry.later());
     cuStreamBeginCaptureToGraph | cuStreamBeginCaptureToGraph_ptsz(
         stream: Stream, graph: Graph, dependencies: Opaque, edges: Opaque, count: usize, mode: CaptureMode,
-    ) = |container, entry| compute::begin_capture(container, entry.later());
+    ) = |container, entry| captures::begin(container, entry.stream(stream), entry.later());
     cuStreamBeginRecaptureToGraph | cuStreamBeginRecaptureToGraph_ptsz(
         stream: Stream, mode: CaptureMode, graph: Graph, callback: Opaque, data: Opaque,
-    ) = |container, entry| compute::begin_capture(container, entry.later());
+    ) = |container, entry| captures::begin(container, entry.stream(stream), entry.later());
     cuStreamEndCapture | cuStreamEndCapture_ptsz(stream: Stream, graph: Opaque) =
-        |container, entry| compute::end_capture(container, entry.stream(stream), entry.later());
+        |container, entry| captures::end(container, entry.stream(stream), entry.later());
 }
 
 /// More cards than a container can have.

@@ -3,6 +3,7 @@
 use aliquot_cuda_abi::cuda::*;
 
 use super::{In, Opaque, Out};
+use crate::container::Container;
 use crate::driver::raw;
 use crate::memory::allocations::{self, Key};
 use crate::memory::{Cost, exports, pools};
@@ -10,6 +11,19 @@ use crate::memory::{Cost, exports, pools};
 fn flat(shape: ArrayDescriptor) -> Array3dDescriptor {
     let ArrayDescriptor { width, height, format, channels } = shape;
     Array3dDescriptor { width, height, format, channels, ..Default::default() }
+}
+
+fn is_elastic(container: &Container, address: DevicePtr) -> bool {
+    container.elastic.as_ref().is_some_and(|elastic| elastic.owns(address))
+}
+
+/// Whoever was given the pages would keep the old ones when they moved.
+fn share(container: &Container, address: DevicePtr, name: &str, call: impl FnOnce() -> Status) -> Status {
+    if !is_elastic(container, address) {
+        return call();
+    }
+    report!(Error, "elastic memory cannot be shared through {name}: use fixed memory, or cuMemCreate");
+    Status::NOT_SUPPORTED
 }
 
 hooks! {
@@ -57,13 +71,13 @@ hooks! {
             Ok(())
         });
 
-    cuIpcGetMemHandle(handle: Opaque, address: DevicePtr) = |container, entry| {
-        if !container.elastic.as_ref().is_some_and(|elastic| elastic.owns(address)) {
-            return entry.call();
-        }
-        report!(Error, "elastic memory cannot be shared through cuIpcGetMemHandle: use fixed memory, or cuMemCreate");
-        Status::NOT_SUPPORTED
-    };
+    cuIpcGetMemHandle(handle: Opaque, address: DevicePtr) =
+        |container, entry| share(container, address, "cuIpcGetMemHandle", entry.later());
+    cuMemGetHandleForAddressRange(handle: Opaque, address: DevicePtr, bytes: usize, kind: u32, flags: u64) =
+        |container, entry| share(container, address, "cuMemGetHandleForAddressRange", entry.later());
+    // The driver gives the same answer for its own plain allocations.
+    cuMemRetainAllocationHandle(handle: Opaque, address: DevicePtr) =
+        |container, entry| if is_elastic(container, address) { Status::INVALID_VALUE } else { entry.call() };
 
     cuMemAllocAsync | cuMemAllocAsync_ptsz(address: Out<DevicePtr>, bytes: usize, stream: Stream) = |container, entry|
         pools::allocate(container, address, bytes as u64, None, entry.stream(stream), entry.later());

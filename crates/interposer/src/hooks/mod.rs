@@ -193,6 +193,11 @@ impl<T: Copy> In<T> {
 }
 
 impl<T: Copy + Default> Out<T> {
+    /// The place must outlive every copy of the result.
+    pub fn to(place: &mut T) -> Self {
+        Self(place)
+    }
+
     pub fn is_null(self) -> bool {
         self.0.is_null()
     }

@@ -57,7 +57,7 @@ touches! {
     cuGraphAddNode_v3 cuGraphBatchMemOpNodeSetParams cuGraphExecBatchMemOpNodeSetParams
     cuGraphExecMemcpyNodeSetParams cuGraphExecMemsetNodeSetParams cuGraphExecNodeSetParams
     cuGraphMemcpyNodeSetParams cuGraphMemsetNodeSetParams cuGraphNodeSetParams cuGraphNodeSetParams_v2
-    cuMemGetAddressRange_v2 cuMemGetHandleForAddressRange cuMemGetLocationInfo cuMemcpy cuMemcpy2DAsync_v2
+    cuMemGetAddressRange_v2 cuMemGetLocationInfo cuMemcpy cuMemcpy2DAsync_v2
     cuMemcpy2DAsync_v2_ptsz cuMemcpy2DUnaligned_v2 cuMemcpy2DUnaligned_v2_ptds cuMemcpy2D_v2
     cuMemcpy2D_v2_ptds cuMemcpy3DAsync_v2 cuMemcpy3DAsync_v2_ptsz cuMemcpy3DBatchAsync
     cuMemcpy3DBatchAsync_ptsz cuMemcpy3DBatchAsync_v2 cuMemcpy3DBatchAsync_v2_ptsz cuMemcpy3DPeer

@@ -105,7 +105,7 @@ fn first_launch(
         Ok(card) if function != Function::default() => card,
         _ => return container.check().map_or_else(|error| error, |()| call()),
     };
-    let is_captured = container.is_capturing(stream);
+    let is_captured = container.captures.include(stream);
     let local = card.limit().and(card.device()).map_or(0, |device| driver::local_bytes(function, device));
     let growth = stack_growth(card, local);
     let (status, _) = admit_code(card, growth, call);

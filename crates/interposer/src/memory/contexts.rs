@@ -10,7 +10,6 @@ use super::{Cost, admit, allocations};
 use crate::card::Card;
 use crate::container::Container;
 use crate::driver::{self, raw};
-use crate::elastic;
 use crate::hooks::Out;
 
 /// Most of a context is a stack for every thread that the card can run. This guess serves until one is measured.
@@ -50,7 +49,7 @@ fn admit_context(card: &'static Card, call: impl Fn() -> Status, undo: impl Fn()
     }
     let least = expected_cost(card) + CONTEXT_OVERHEAD;
     // The first may go unmeasured for now, so that the program does not wait for NVML to start.
-    let most = (card.unattributed().contexts == 0).then_some(least + least / 2);
+    let most = (card.unattributed().contexts == 0).then_some(least);
     let status = admit(card, Cost { least, most, is_context: true, ..Cost::default() }, call, undo);
     card.container.monitor.reconcile_soon();
     status
@@ -58,14 +57,15 @@ fn admit_context(card: &'static Card, call: impl Fn() -> Status, undo: impl Fn()
 
 /// Runs a call that may end a context, which it names if it did.
 fn end(card: &'static Card, call: impl FnOnce() -> (Status, Option<Context>)) -> Status {
-    card.pacing.end_context(|| match elastic::on(card) {
+    card.pacing.end_context(|| match &card.container.elastic {
         Some(elastic) => elastic.end_context(call),
         None => call(),
     })
 }
 
 fn count_context(card: &'static Card, context: Context) {
-    elastic::on(card).inspect(|elastic| elastic.add_context(context));
+    // Work on any card may touch elastic memory.
+    card.container.elastic.as_ref().inspect(|elastic| elastic.add_context(context));
     card.container.contexts.count_one();
     card.change_unattributed(|held| held.contexts += 1);
 }
@@ -73,6 +73,7 @@ fn count_context(card: &'static Card, context: Context) {
 fn ended(card: &'static Card, context: Context) {
     allocations::forget_context(card.container, context);
     card.container.contexts.forget();
+    card.container.captures.forget_context(context);
     card.container.memory.loaded.forget_all();
     card.change_unattributed(|held| {
         held.contexts = held.contexts.saturating_sub(1);
@@ -127,6 +128,7 @@ pub fn retain_primary(
             }
             status
         };
+        let _retaining = card.holdings.retaining.lock();
         if driver::has_primary_context(device) {
             return container.monitor.start().map_or_else(|error| error, |()| retain());
         }
@@ -154,7 +156,7 @@ pub fn release_primary(
     })
 }
 
-/// A green context starts the primary one, if that is not running.
+/// A green context keeps the primary one running, which is counted by holding it for as long.
 pub fn create_green(
     container: &'static Container,
     made: Out<GreenContext>,
@@ -162,8 +164,33 @@ pub fn create_green(
     call: impl Fn() -> Status,
 ) -> Status {
     with_card(container, device, &call, |card| {
+        let mut primary = Context::default();
+        let primary = Out::to(&mut primary);
+        let retained =
+            retain_primary(container, primary, device, || raw::cuDevicePrimaryCtxRetain(primary, device));
+        if !retained.is_ok() {
+            return retained;
+        }
         container.contexts.count_one();
-        let least = if driver::has_primary_context(device) { 0 } else { expected_cost(card) };
-        admit(card, Cost::at_least(least), &call, || _ = raw::cuGreenCtxDestroy(made.take()))
+        let status = admit(card, Cost::at_least(0), &call, || _ = raw::cuGreenCtxDestroy(made.take()));
+        if status.is_ok() {
+            let _ = container.memory.green_contexts.lock().insert(made.get().0 as u64, device);
+        } else {
+            let _ = release_primary(container, device, || raw::cuDevicePrimaryCtxRelease_v2(device));
+        }
+        status
     })
+}
+
+pub fn destroy_green(
+    container: &'static Container,
+    context: GreenContext,
+    call: impl FnOnce() -> Status,
+) -> Status {
+    let status = call();
+    let device =
+        status.is_ok().then(|| container.memory.green_contexts.lock().remove(context.0 as u64)).flatten();
+    let _ =
+        device.map(|device| release_primary(container, device, || raw::cuDevicePrimaryCtxRelease_v2(device)));
+    status
 }

@@ -148,7 +148,7 @@ pub fn prepare(
 ) -> Status {
     let needs = container.memory.graphs.lock().get(exec.0 as u64);
     let needs = needs.filter(|needs| needs.allocates() || !needs.has_run);
-    let Some(needs) = needs.filter(|_| !container.is_capturing(stream)) else { return call() };
+    let Some(needs) = needs.filter(|_| !container.captures.include(stream)) else { return call() };
     if needs.allocates()
         && let Err(error) = upload(needs, exec, stream).result()
     {

@@ -20,6 +20,8 @@ pub struct Holdings {
     pub(super) asked: AtomicU64,
     pub(super) unattributed: Mutex<Unattributed>,
     pub(super) primary_context: AtomicUsize,
+    /// Threads that start the primary context together must reserve for only one.
+    pub(super) retaining: Mutex<()>,
     pub(super) last_pool: AtomicUsize,
     /// The card's current pool, or 0 if it is not known.
     pub(super) current_pool: AtomicUsize,

@@ -16,13 +16,13 @@ use crate::{nvml, sys};
 const MOST_SEARCHES: u32 = 20;
 const PROBES: u32 = 6;
 
-/// Called while the process has a context on the card, so that it must be in the list.
+/// Called while the process has a context on the card, without which it is not listed.
 pub fn find_self(card: &'static Card) {
     let (Some(usage), Some(device)) = (card.usage(), card.device()) else { return };
     if usage.driver_pid().is_some() {
         return;
     }
-    let mut searches = card.holdings.searches.lock();
+    let Some(mut searches) = card.holdings.searches.lock_or_give_up() else { return };
     if *searches >= MOST_SEARCHES || usage.driver_pid().is_some() {
         return;
     }
@@ -30,16 +30,17 @@ pub fn find_self(card: &'static Card) {
     let listed = nvml::processes(card.uuid).unwrap_or_default();
     let found = match listed.as_slice() {
         [] => None,
-        [only] => Some(only.pid),
+        // The context may have ended meanwhile, and left only a neighbour in the list.
+        [only] if only.pid == sys::pid() => Some(only.pid),
         _ => known.or_else(|| driver::relaxed(|| probe(card, device))),
     };
-    *searches += 1;
+    *searches += u32::from(card.unattributed().contexts > 0);
     match found {
         Some(pid) if card.container.check().is_ok() => {
             usage.set_driver_pid(pid);
             card.holdings.is_measured.store(true, Relaxed);
         }
-        None if listed.is_empty() || *searches == MOST_SEARCHES => warn_of_estimates(card),
+        None if (listed.is_empty() && *searches > 2) || *searches == MOST_SEARCHES => warn_of_estimates(card),
         _ => {}
     }
 }

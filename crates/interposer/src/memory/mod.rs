@@ -22,6 +22,7 @@ pub mod sizes;
 use core::sync::atomic::AtomicU64;
 
 pub use admit::admit;
+use aliquot_cuda_abi::cuda::Device;
 pub use cost::Cost;
 pub use holdings::Holdings;
 pub use measure::reconcile;
@@ -36,6 +37,7 @@ pub struct Records {
     pools: Mutex<Table<pools::Pool>>,
     graphs: Mutex<Table<graphs::Needs>>,
     exports: Mutex<exports::Exports>,
+    green_contexts: Mutex<Table<Device>>,
     loaded: code::Loaded,
     refusal_reported_at: AtomicU64,
 }
@@ -48,6 +50,7 @@ impl Records {
             pools: Mutex::default(),
             graphs: Mutex::default(),
             exports: Mutex::default(),
+            green_contexts: Mutex::default(),
             loaded: code::Loaded::new()?,
             refusal_reported_at: AtomicU64::new(0),
         })

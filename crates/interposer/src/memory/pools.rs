@@ -99,7 +99,7 @@ pub fn allocate(
     call: impl Fn() -> Status,
 ) -> Status {
     // Under capture this only adds a node, which is charged when its graph is launched.
-    if bytes == 0 || address.is_null() || container.is_capturing(stream) {
+    if bytes == 0 || address.is_null() || container.captures.include(stream) {
         return call();
     }
     let Ok((_, device)) = container.contexts.of_stream(stream) else {

@@ -51,6 +51,11 @@ impl<T> Mutex<T> {
         self.try_lock().unwrap_or_else(|| self.lock_slowly())
     }
 
+    /// For a lock whose holder may be waiting for the loader, and so for the caller.
+    pub fn lock_or_give_up(&self) -> Option<Guard<'_, T>> {
+        (0..20_000).find_map(|_| self.try_lock().or_else(|| (super::sleep(SECOND / 10_000), None).1))
+    }
+
     #[cold]
     fn lock_slowly(&self) -> Guard<'_, T> {
         // Waking from sleep takes longer than the monitor ever holds a lock that launches need.

@@ -134,3 +134,21 @@ fn legacy_ipc_fails_with_a_line_and_a_reset_frees_everything() {
     puppet.must("reset");
     assert_eq!(machine.used_mib(0), 0);
 }
+
+#[test]
+fn what_is_freed_during_a_capture_comes_back_however_that_ends() {
+    let machine = machine!(CARD);
+    let mut puppet = machine.start("a", "ALIQUOT_MEMORY=elastic MEMORY_LIMIT=1g");
+    for ending in ["end", "abandon", "end"] {
+        puppet.must("take plain 700");
+        puppet.must(&format!("capture_around_free {ending}"));
+    }
+}
+
+#[test]
+fn a_request_larger_than_the_card_takes_none_of_it() {
+    let machine = machine!(CARD);
+    let mut puppet = machine.start("a", ELASTIC);
+    puppet.must("fail cuMemCreate 999 1");
+    assert_eq!(puppet.status("take plain 100000"), OUT_OF_MEMORY);
+}

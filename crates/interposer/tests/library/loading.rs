@@ -145,3 +145,13 @@ fn a_bad_setting_fails_with_one_line() {
         );
     }
 }
+
+#[test]
+fn a_constructor_may_use_the_card() {
+    let machine = machine!(CARD);
+    let headers = env::var_os("ALIQUOT_TEST_CUDA_INCLUDE").unwrap();
+    let flags = ["-shared".as_ref(), "-fPIC".as_ref(), "-I".as_ref(), headers.as_os_str()];
+    let mut command = machine.command("a", "MEMORY_LIMIT=1g SM_LIMIT=25");
+    command.env("PLUGIN", compile("cc", "plugin.so", &["plugin.c"], &flags));
+    assert_eq!(Puppet::new(command).must("load")[0], 0);
+}

@@ -114,3 +114,23 @@ fn a_child_has_its_own_identity_and_never_refunds_its_parent() {
     other.must("exec");
     crate::machine::eventually("exec frees all", || parent.status("take plain 900") == 0);
 }
+
+#[test]
+fn a_brief_context_does_not_take_a_neighbours_figure() {
+    let machine = machine!(CARD);
+    let _neighbour = machine.start("b", "LD_PRELOAD=");
+    for round in 0..20 {
+        let mut puppet = machine.spawn("a", LIMIT);
+        puppet.must(&format!("peek {}", round * 100));
+        puppet.must("start 0");
+        assert_eq!(puppet.ask("fill plain 64")[..2], [OUT_OF_MEMORY, 14]);
+    }
+}
+
+#[test]
+fn contexts_that_fit_may_start_together() {
+    let machine = machine!("card memory=8Gi");
+    let mut puppets = [0; 8].map(|_| machine.spawn("a", "MEMORY_LIMIT=4400m"));
+    puppets.iter_mut().for_each(|puppet| puppet.send("start 0 1"));
+    assert_eq!(puppets.each_mut().map(|puppet| puppet.answer()[0]), [0; 8]);
+}

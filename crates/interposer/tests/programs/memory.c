@@ -204,3 +204,20 @@ COMMAND(look_up) {
   out[3] = old("cuNoSuchFunction", &unknown, a, b) + (unknown != NULL);
   return CUDA_SUCCESS;
 }
+
+// Starts CUDA, and stops it again `a` microseconds later, as programs that look for cards do.
+COMMAND(peek) {
+  TRY(command_start("", 0, 1));
+  usleep(a);
+  return cuDevicePrimaryCtxRelease(device);
+}
+
+COMMAND(capture_around_free) {
+  CUstream own;
+  TRY(cuStreamCreate(&own, CU_STREAM_NON_BLOCKING));
+  TRY(cuStreamBeginCapture(own, CU_STREAM_CAPTURE_MODE_RELAXED));
+  TRY(command_free("", 0, 0));
+  return IS("abandon") ? cuStreamDestroy(own) : cuStreamEndCapture(own, &(CUgraph){0});
+}
+
+COMMAND(load) { return !dlopen(getenv("PLUGIN"), RTLD_NOW); }

@@ -1,0 +1,87 @@
+//! Stream captures under way, during which most driver calls of our own would be illegal.
+
+use alloc::vec::Vec;
+use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::{Acquire, Release};
+
+use aliquot_cuda_abi::cuda::{Context, Status, Stream};
+
+use crate::container::Container;
+use crate::sys::{self, Mutex};
+use crate::{driver, elastic};
+
+#[derive(Default)]
+pub struct Captures {
+    count: AtomicUsize,
+    /// The stream on which each began.
+    origins: Mutex<Vec<(Context, Stream)>>,
+    /// Held by whatever must not overlap the start of one.
+    barrier: Mutex<()>,
+}
+
+impl Captures {
+    #[inline]
+    pub fn any(&self) -> bool {
+        self.count.load(Acquire) != 0
+    }
+
+    /// Whether work sent to the stream would only be recorded into a graph.
+    #[inline]
+    pub fn include(&self, stream: Stream) -> bool {
+        self.any() && driver::is_capturing(stream)
+    }
+
+    /// Makes calls that would invalidate a capture, unless there is one.
+    pub fn while_none<T>(&self, calls: impl FnOnce() -> T) -> Option<T> {
+        let _barrier = self.barrier.lock();
+        (!self.any()).then(calls)
+    }
+
+    /// A capture also ends when its stream or its context is destroyed.
+    pub fn forget_stream(&self, stream: Stream) {
+        if self.any() {
+            let origin = (driver::context_of(stream).unwrap_or_default(), stream);
+            self.change(|origins| {
+                _ = origins.iter().position(|it| *it == origin).map(|at| origins.swap_remove(at))
+            });
+        }
+    }
+
+    pub fn forget_context(&self, ended: Context) {
+        self.change(|origins| origins.retain(|(context, _)| *context != ended));
+    }
+
+    fn change<T>(&self, change: impl FnOnce(&mut Vec<(Context, Stream)>) -> T) -> T {
+        let mut origins = self.origins.lock();
+        let result = change(&mut origins);
+        self.count.store(origins.len(), Release);
+        result
+    }
+}
+
+pub fn begin(container: &Container, stream: Stream, call: impl FnOnce() -> Status) -> Status {
+    elastic::awake(container, || {
+        let (captures, context) = (&container.captures, driver::context_of(stream).unwrap_or_default());
+        if !captures.change(|origins| sys::push(origins, (context, stream))) {
+            return Status::OUT_OF_MEMORY;
+        }
+        // A call of ours that has already begun would invalidate the capture.
+        drop(captures.barrier.lock());
+        container.cards().for_each(|card| card.pacing.wait_for_queries());
+        let status = call();
+        if !status.is_ok() {
+            captures.forget_stream(stream);
+        }
+        status
+    })
+}
+
+pub fn end(container: &Container, stream: Stream, call: impl FnOnce() -> Status) -> Status {
+    // An invalidated capture ends with an error, and some errors end nothing.
+    let was_capturing = container.captures.include(stream);
+    let status = call();
+    if was_capturing && !driver::is_capturing(stream) {
+        container.captures.forget_stream(stream);
+    }
+    status
+}
