@@ -17,7 +17,7 @@ use std::net::SocketAddr;
 
 pub use events::Events;
 pub use logs::LogFormat;
-pub use service::Service;
+pub use service::{Service, listen};
 pub use shutdown::Shutdown;
 pub use status::Readiness;
 
@@ -26,7 +26,7 @@ pub use status::Readiness;
 #[command(next_help_heading = "Service")]
 pub struct ServiceOptions {
     /// Where /healthz, /readyz and /metrics are served
-    #[arg(long, value_name = "ADDRESS", default_value = "0.0.0.0:9394")]
+    #[arg(long, value_name = "ADDRESS", default_value = "[::]:9394")]
     pub status_address: SocketAddr,
     /// How log lines are written
     #[arg(long, value_name = "FORMAT", value_enum, default_value_t)]

@@ -1,3 +1,4 @@
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
@@ -33,9 +34,7 @@ impl Service {
     pub async fn start(name: &'static str, options: &ServiceOptions) -> anyhow::Result<Self> {
         logs::init(options.log_format, &options.log_level)?;
         let signals = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
-        let address = options.status_address;
-        let listener =
-            TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
+        let listener = listen(options.status_address).await?;
         let version = env!("CARGO_PKG_VERSION");
         let mut registry = Registry::default();
         let build = Info::new([("component", name), ("version", version)]);
@@ -136,6 +135,15 @@ impl Service {
             served = axum::serve(self.listener, routes) => served.context("the status port failed"),
         }
     }
+}
+
+/// `[::]` takes both IP families. A kernel without IPv6 gets the other alone.
+pub async fn listen(address: SocketAddr) -> anyhow::Result<TcpListener> {
+    let mut candidates = vec![address];
+    if address.ip() == Ipv6Addr::UNSPECIFIED {
+        candidates.push((Ipv4Addr::UNSPECIFIED, address.port()).into());
+    }
+    TcpListener::bind(&candidates[..]).await.with_context(|| format!("cannot listen on {address}"))
 }
 
 async fn drain(tasks: &mut JoinSet<(&'static str, anyhow::Result<()>)>) {

@@ -1,10 +1,10 @@
 //! Carries reviews over HTTPS.
 
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use aliquot_service::Shutdown;
+use aliquot_service::{Shutdown, listen};
 use anyhow::Context;
 use axum::body::Bytes;
 use axum::extract::rejection::BytesRejection;
@@ -15,7 +15,6 @@ use axum::routing::post;
 use axum::{Json, Router};
 use axum_server::accept::NoDelayAcceptor;
 use axum_server::tls_rustls::{RustlsAcceptor, RustlsConfig};
-use tokio::net::TcpListener;
 use tracing::{debug, info, warn};
 
 use crate::admit::{self, Rules};
@@ -72,14 +71,6 @@ pub async fn serve(
         served = server => served.with_context(|| format!("cannot serve on {address}")),
         never = stop => never,
     }
-}
-
-/// `[::]` takes both IP families. A kernel without IPv6 gets the other alone.
-async fn listen(address: SocketAddr) -> anyhow::Result<TcpListener> {
-    let ipv4 =
-        (address.ip() == Ipv6Addr::UNSPECIFIED).then(|| (Ipv4Addr::UNSPECIFIED, address.port()).into());
-    let addresses: Vec<SocketAddr> = [address].into_iter().chain(ipv4).collect();
-    TcpListener::bind(&addresses[..]).await.with_context(|| format!("cannot listen on {address}"))
 }
 
 impl Webhook {
