@@ -708,14 +708,14 @@ spec:
           command: [kube-scheduler]
           args:
             - --config=/etc/aliquot/config.yaml
-            # Its port serves only the probe, which needs no credentials.
-            - --authentication-skip-lookup=true
+            - --secure-port=0
             - --logging-format=text
+          # The extender's port: it must not keep the lease while its extender is down.
           livenessProbe:
-            httpGet: {path: /healthz, port: 10259, scheme: HTTPS}
+            httpGet: {path: /healthz, port: 9394}
             initialDelaySeconds: 20
-            periodSeconds: 20
-            timeoutSeconds: 10
+            periodSeconds: 10
+            timeoutSeconds: 5
           securityContext:
             runAsNonRoot: true
             runAsUser: 65532

@@ -39,17 +39,13 @@ impl<'a> Demand<'a> {
     /// The cards that the pod would take if they had room.
     pub fn acceptable(&self, node: &Node) -> CardSet {
         let selection = &self.request.selection;
-        // A node's cards are nearly always of one model, and matching a name is the slow part.
-        let mut last: Option<(&str, bool)> = None;
         let any_model = selection.use_models.is_empty() && selection.avoid_models.is_empty();
-        let mut set = CardSet::default();
+        let (mut set, mut model_allowed) = (CardSet::default(), true);
         for (at, booked) in node.cards().iter().enumerate() {
-            let model = booked.card.model.as_str();
-            let model_allowed = any_model
-                || match last {
-                    Some((known, allowed)) if known == model => allowed,
-                    _ => last.insert((model, selection.allows_model(model))).1,
-                };
+            // A node's cards are nearly always of one model, and matching a name is the slow part.
+            if !any_model && (at == 0 || !node.is_same_model(at - 1, at)) {
+                model_allowed = selection.allows_model(&booked.card.model);
+            }
             if model_allowed && booked.is_open() && selection.allows_uuid(booked.card.uuid) {
                 set = set.with(at);
             }

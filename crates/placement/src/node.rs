@@ -13,6 +13,7 @@ pub struct Node {
     cards: Vec<BookedCard>,
     host: Host,
     host_booked: Host,
+    is_one_model: bool,
     /// The position and largest grant of each elastic load.
     elastic: Vec<(usize, u32)>,
     stamp: u64,
@@ -83,8 +84,16 @@ impl Node {
     /// An empty node. Cards past [`CardSet::CAPACITY`] are left out.
     pub fn new(cards: impl IntoIterator<Item = Card>, host: Host) -> Self {
         let empty = |card| BookedCard { card, cordoned: false, booked: Load::default() };
-        let cards = cards.into_iter().take(CardSet::CAPACITY).map(empty).collect();
-        Self { cards, host, host_booked: Host::default(), elastic: Vec::new(), stamp: next_stamp() }
+        let cards: Vec<_> = cards.into_iter().take(CardSet::CAPACITY).map(empty).collect();
+        let is_one_model = cards.windows(2).all(|pair| pair[0].card.model == pair[1].card.model);
+        Self {
+            cards,
+            host,
+            host_booked: Host::default(),
+            is_one_model,
+            elastic: Vec::new(),
+            stamp: next_stamp(),
+        }
     }
 
     pub fn cards(&self) -> &[BookedCard] {
@@ -102,6 +111,11 @@ impl Node {
 
     pub fn host_free(&self) -> Host {
         self.host - self.host_booked
+    }
+
+    /// Reading the names would cost more than all the rest of a placement.
+    pub(crate) fn is_same_model(&self, a: usize, b: usize) -> bool {
+        self.is_one_model || self.cards[a].card.model == self.cards[b].card.model
     }
 
     /// The elastic memory that the host can still take in.

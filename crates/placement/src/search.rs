@@ -2,9 +2,9 @@
 
 use std::cmp::Reverse;
 
-use aliquot_model::{CardGrant, ContainerRequest, Grant, Mode, Packing, Policy};
+use aliquot_model::{Card, CardGrant, ContainerRequest, Grant, Mode, Packing, Policy};
 
-use crate::{Binpack, BookedCard, CardSet, Cost, Demand, Load, Node, Scorer, Spread};
+use crate::{Binpack, CardSet, Cost, Demand, Load, Node, Scorer, Spread};
 
 /// Fitting several containers is bin packing, so the search has a bound. Cards that are alike are tried
 /// once, which keeps real pods far below it.
@@ -64,6 +64,16 @@ pub fn place(node: &Node, demand: &Demand, scorer: &mut dyn Scorer) -> Option<Pl
 
 /// Whether [`place`] would find cards.
 pub fn fits(node: &Node, demand: &Demand) -> bool {
+    if let [only] = demand.request.containers.as_slice()
+        && only.cards == 1
+        && !only.elastic
+    {
+        // The commonest pod needs only the first card that has room.
+        return demand.acceptable(node).iter().map(|at| &node.cards()[at]).any(|card| {
+            let load = Load::of_request(only, &card.card);
+            demand.has_room(card, card.booked, load) && demand.allowance.covers([load])
+        });
+    }
     struct Indifferent;
     impl Scorer for Indifferent {
         fn cost(&mut self, _: &Node, _: &Demand, _: &[(usize, Load)]) -> Cost {
@@ -89,9 +99,9 @@ fn choose(node: &Node, demand: &Demand, scorer: &mut dyn Scorer) -> Option<(Vec<
         let (cost, at) = best_card(node, demand, only, acceptable, scorer)?;
         return Some((vec![CardSet::of(at)], Some(cost)));
     }
-    if !containers
-        .iter()
-        .all(|container| with_room(node, demand, container, acceptable).len() >= container.cards as usize)
+    let has_cards =
+        |one: &ContainerRequest| with_room(node, demand, one, acceptable).len() >= one.cards as usize;
+    if !containers.iter().all(has_cards) || !demand.allowance.covers([least_total(node, demand, acceptable)])
     {
         return None;
     }
@@ -104,6 +114,15 @@ fn choose(node: &Node, demand: &Demand, scorer: &mut dyn Scorer) -> Option<(Vec<
     let chosen = vec![CardSet::default(); containers.len()];
     let mut search = Search { node, demand, scorer, acceptable, chosen, steps_left: MOST_STEPS };
     search.assign(&order).then_some((search.chosen, None))
+}
+
+/// The least that the pod would book over all its cards. Without it, a pod over its quota would try every choice.
+fn least_total(node: &Node, demand: &Demand, among: CardSet) -> Load {
+    Load::peak_of_pod(demand.request.containers.iter().map(|container| {
+        let loads = among.iter().map(|at| Load::of_request(container, &node.cards()[at].card));
+        let least = loads.min_by_key(|load| load.memory_mib).unwrap_or_default();
+        (container.kind, (0..container.cards).fold(Load::default(), |all, _| all + least))
+    }))
 }
 
 /// The least host memory that parking the pod could take. `None` if it is not elastic.
@@ -138,7 +157,7 @@ fn best_card(
     let (mut best, mut tried) = (None::<(Cost, usize)>, CardSet::default());
     for at in with_room(node, demand, container, acceptable).iter() {
         let load = Load::of_request(container, &cards[at].card);
-        if !demand.allowance.covers([load]) || tried.iter().any(|other| alike(&cards[other], &cards[at])) {
+        if !demand.allowance.covers([load]) || tried.iter().any(|other| alike(node, other, at)) {
             continue;
         }
         tried = tried.with(at);
@@ -150,10 +169,10 @@ fn best_card(
     best
 }
 
-fn alike(a: &BookedCard, b: &BookedCard) -> bool {
-    let size =
-        |card: &BookedCard| (card.booked, card.card.memory_mib, card.card.outside_mib, card.card.slots);
-    size(a) == size(b) && a.card.elastic == b.card.elastic && a.card.model == b.card.model
+fn alike(node: &Node, a: usize, b: usize) -> bool {
+    let (one, other) = (&node.cards()[a], &node.cards()[b]);
+    let size = |card: &Card| (card.memory_mib, card.outside_mib, card.slots, card.elastic);
+    one.booked == other.booked && size(&one.card) == size(&other.card) && node.is_same_model(a, b)
 }
 
 fn loads(node: &Node, demand: &Demand, chosen: &[CardSet]) -> Vec<(usize, Load)> {
@@ -280,8 +299,7 @@ impl Search<'_> {
 
     /// Whether a choice that failed with one card would fail with the other too.
     fn interchangeable(&self, a: usize, b: usize) -> bool {
-        let cards = self.node.cards();
-        alike(&cards[a], &cards[b])
+        alike(self.node, a, b)
             && self.may_join(CardSet::of(a), b)
             && self.chosen.iter().all(|set| set.contains(a) == set.contains(b))
     }

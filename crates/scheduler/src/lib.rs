@@ -10,6 +10,7 @@ pub mod explain;
 mod index;
 mod lease;
 mod metrics;
+mod notices;
 mod objects;
 mod options;
 mod term;
@@ -27,7 +28,7 @@ use tokio::net::TcpListener;
 pub use options::{Options, PlacementPolicy};
 
 use api::Writer;
-use metrics::Metrics;
+use notices::Notices;
 use term::Extender;
 
 pub async fn run(options: Options) -> anyhow::Result<()> {
@@ -41,11 +42,10 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         .await
         .with_context(|| format!("cannot listen on port {}", options.port))?;
 
-    let extender = Arc::new(Extender::new(
-        Writer::new(client.clone()),
-        service.events(client.clone()),
-        Metrics::default(),
-    ));
+    let events = service.events(client.clone());
+    let (notices, posting) = Notices::new(events.clone());
+    service.spawn("notices", posting);
+    let extender = Arc::new(Extender::new(Writer::new(client.clone()), events, notices));
     metrics::register(service.registry(), extender.clone());
     let ready = service.readiness("the API server");
     service.spawn("leadership", lease::follow(extender.clone(), client, options, ready));

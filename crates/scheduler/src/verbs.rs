@@ -148,11 +148,7 @@ async fn send_binding(
     let Write { request, cards, left, .. } = write;
     if !request.is_empty() {
         info!(%pod, request, %node, on = cards, left, "placed");
-        extender.events.normal(
-            pod.object(),
-            "Granted",
-            format!("{request} on {node} {cards}, leaving {left}"),
-        );
+        extender.notices.granted(pod, format!("{request} on {node} {cards}, leaving {left}"));
     }
     Ok(())
 }

@@ -35,7 +35,7 @@ async fn measure_calls(cluster: &Cluster, options: &Options, prefix: &str) -> an
         let took = began.elapsed();
         anyhow::Ok((serde_json::from_str::<Value>(&answer)?, took))
     };
-    // With this wish both verbs weigh every node, which is the most work that a pod can cause.
+    // With this wish filter must offer every node that has room, which is the most work that a pod can cause.
     for (at, shape) in workload::shapes(options.seed)
         .filter(|shape| shape.cards <= 2)
         .take(options.index_nodes.div_ceil(5))

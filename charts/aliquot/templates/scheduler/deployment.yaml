@@ -47,17 +47,17 @@ spec:
           command: [kube-scheduler]
           args:
             - --config=/etc/aliquot/config.yaml
-            # Its port serves only the probe, which needs no credentials.
-            - --authentication-skip-lookup=true
+            - --secure-port=0
             - --logging-format={{ .Values.log.format }}
             {{- range $values.kubeScheduler.extraArgs }}
             - {{ quote . }}
             {{- end }}
+          # The extender's port: it must not keep the lease while its extender is down.
           livenessProbe:
-            httpGet: {path: /healthz, port: 10259, scheme: HTTPS}
+            httpGet: {path: /healthz, port: 9394}
             initialDelaySeconds: 20
-            periodSeconds: 20
-            timeoutSeconds: 10
+            periodSeconds: 10
+            timeoutSeconds: 5
           {{- include "aliquot.restricted" . | nindent 10 }}
           resources:
             {{- toYaml $values.kubeScheduler.resources | nindent 12 }}

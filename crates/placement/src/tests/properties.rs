@@ -56,7 +56,7 @@ proptest! {
             is_valid(&node, &request, &sets)
         });
         let found = place(&node, &demand(&request), &mut Binpack);
-        prop_assert_eq!(found.is_some(), possible);
+        prop_assert_eq!((found.is_some(), fits(&node, &demand(&request))), (possible, possible));
         prop_assert!(found.is_none_or(|found| is_valid(&node, &request, &found.cards)));
     }
 

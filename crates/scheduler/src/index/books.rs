@@ -35,6 +35,7 @@ pub(super) struct NodeEntry {
     pub shrinking: Report,
     /// Why it has no cards, if its inventory cannot be read.
     pub problem: Option<String>,
+    is_unreachable: bool,
     /// The last list that it was in. `None` if only pods name it.
     list: Option<u32>,
 }
@@ -87,8 +88,13 @@ impl NodeEntry {
             traits: Traits::default(),
             shrinking,
             problem: None,
+            is_unreachable: false,
             list: None,
         }
+    }
+
+    pub fn is_lost(&self) -> bool {
+        self.is_unreachable || self.list.is_none()
     }
 }
 
@@ -202,6 +208,7 @@ impl Books {
         }
         entry.list = Some(self.node_list);
         entry.problem = problem;
+        entry.is_unreachable = node.is_unreachable();
         entry.traits = Traits::of(node);
         entry.shrinking =
             node.annotations().get(shrinking::REPORT).and_then(|text| text.parse().ok()).unwrap_or_default();

@@ -11,9 +11,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use aliquot_model::PodRequest;
-use aliquot_placement::{Cost, Demand, Misfit, Placement, place};
+use aliquot_placement::{Cost, Demand, Misfit, place};
 
 use super::books::{Booking, NodeEntry};
+use super::shortlist::{Shortlist, UNSCORED};
+use super::traits::fingerprint;
 use super::{Eviction, Index, Step, Uid, Waiting};
 use crate::objects::Pod;
 
@@ -68,19 +70,8 @@ impl Index {
         let demand = Demand { request: &request, host: pod.host(), allowance: self.allowance(&uid) };
 
         let concerns = pod.preference_keys().chain(self.influences.keys_for(pod)).collect();
-        let (mut best_of_kind, mut best) = (HashMap::new(), None::<(&str, &NodeEntry, Placement)>);
-        for (name, node) in nodes.iter().filter_map(|&name| Some((name, self.books.node(name)?))) {
-            let Some(found) = place(&node.state, &demand, &mut *self.scorer) else { continue };
-            // The name breaks ties, since kube-scheduler lists the nodes in no fixed order.
-            let rank = (found.cost, name);
-            let of_kind = best_of_kind.entry(node.traits.kind(&concerns)).or_insert((rank, node));
-            if rank < of_kind.0 {
-                *of_kind = (rank, node);
-            }
-            if best.as_ref().is_none_or(|(leader, _, lead)| rank < (lead.cost, *leader)) {
-                best = Some((name, node, found));
-            }
-        }
+        let Shortlist { best, best_of_kind } = self.shortlist(&demand, &concerns, nodes);
+        let best = best.and_then(|(name, placement)| Some((name, self.books.node(name)?, placement)));
         let Some((name, node, placement)) = best else {
             // A pod with no GPU is steered away from the CPU and memory that cards need, but never refused.
             if request.containers.is_empty() {
@@ -90,13 +81,10 @@ impl Index {
             return Verdict::Refused(self.refuse(pod, &demand, nodes, held, now));
         };
         if best_of_kind.len() > 1 {
-            let offer =
-                |((cost, name), node): ((Cost, &'a str), &NodeEntry)| (name, (node.name.clone(), cost));
-            let names;
-            (names, self.offered) = best_of_kind.into_values().map(offer).unzip();
+            self.offered = best_of_kind.iter().map(|&(cost, name)| (fingerprint(name), cost)).collect();
             self.set_step(&uid, Step::Queued);
             self.undecided = Some(uid);
-            return Verdict::Fits(names);
+            return Verdict::Fits(best_of_kind.into_iter().map(|(_, name)| name).collect());
         }
         let grants = placement.grants(&node.state, &demand, self.settings.mode, self.settings.compute_policy);
         self.rebook(&uid, Some(Booking::of(node, &demand, &placement)));
@@ -108,11 +96,12 @@ impl Index {
     /// down covers twice as many costs, so that the few points tell the front runners apart.
     pub fn prioritize<'a>(&mut self, pod: &Pod, nodes: &[&'a str]) -> Vec<(&'a str, u32)> {
         let is_as_offered = self.undecided.as_deref() == Some(pod.uid())
-            && self.offered.iter().map(|(name, _)| &**name).eq(nodes.iter().copied());
+            && self.offered.iter().map(|&(name, _)| name).eq(nodes.iter().map(fingerprint));
         let mut costs: Vec<_> = match is_as_offered {
             true => self.offered.iter().zip(nodes).map(|(&(_, cost), &name)| (cost, name)).collect(),
             false => self.costs(pod, nodes),
         };
+        costs.retain(|&(cost, _)| cost != UNSCORED);
         costs.sort_unstable_by_key(|&(cost, _)| cost);
         let ranks = costs.chunk_by(|a, b| a.0 == b.0).zip(0u32..1 << (BEST_SCORE - 1));
         let score = |rank: u32| BEST_SCORE - (u32::BITS - rank.leading_zeros());

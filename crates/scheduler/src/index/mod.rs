@@ -16,6 +16,7 @@ mod pod;
 mod preempt;
 mod quotas;
 mod resize;
+mod shortlist;
 mod survey;
 mod traits;
 mod upkeep;
@@ -86,8 +87,10 @@ pub struct Index {
     freed: HashMap<NodeName, u64>,
     /// The last pod, if kube-scheduler was given a choice of nodes for it and has not said which.
     undecided: Option<Uid>,
-    /// Those nodes and their costs, in the order in which they were offered.
-    offered: Vec<(NodeName, Cost)>,
+    /// The fingerprints of those nodes' names, and their costs, in the order in which they were offered.
+    offered: Vec<(u64, Cost)>,
+    /// Where in kube-scheduler's list of nodes the next pod's search begins.
+    next_start: usize,
 }
 
 struct Waiting {
@@ -132,6 +135,7 @@ impl Index {
             freed: HashMap::new(),
             undecided: None,
             offered: Vec::new(),
+            next_start: 0,
         }
     }
 

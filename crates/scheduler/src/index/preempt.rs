@@ -40,7 +40,7 @@ impl Index {
         nodes: &[&str],
         now: Instant,
     ) -> Vec<Eviction> {
-        let known = nodes.iter().filter_map(|name| self.books.node(name));
+        let known = nodes.iter().filter_map(|name| self.books.node(name)).filter(|node| !node.is_lost());
         let plans = known.filter_map(|node| self.plan(node, demand, pod.spec.priority, &[]));
         let Some(plan) = plans.min_by(|a, b| (a.harm, &a.booking.node).cmp(&(b.harm, &b.booking.node)))
         else {

@@ -186,7 +186,9 @@ fn as_asked(granted: &Granted, node: &NodeEntry) -> Granted {
 }
 
 fn memory_for(grant: CardGrant, memory: Memory, node: &NodeEntry) -> u32 {
+    // A card that has failed may have no size.
     let card = node.state.position(grant.uuid).map(|at| &node.state.cards()[at].card);
+    let card = card.filter(|card| card.healthy && card.memory_mib > 0);
     match (memory, card) {
         (Memory::Mib(mib), _) => mib,
         // "All of it" moves a little with what runs outside Kubernetes, which is no reason to resize.

@@ -22,11 +22,14 @@ impl Traits {
         // Node affinity names this field as it would a label.
         let mut labels: Box<[_]> = labels
             .chain([("metadata.name", node.name())])
-            .map(|(key, value)| (hash(key), hash(value)))
+            .map(|(key, value)| (fingerprint(key), fingerprint(value)))
             .collect();
         labels.sort_unstable();
         let soft_taints = node.spec.taints.iter().filter(|taint| taint.effect == "PreferNoSchedule");
-        Self { labels, soft_taints: soft_taints.fold(0, |all, taint| all ^ hash((&taint.key, &taint.value))) }
+        Self {
+            labels,
+            soft_taints: soft_taints.fold(0, |all, taint| all ^ fingerprint((&taint.key, &taint.value))),
+        }
     }
 
     /// Equal for nodes that these concerns cannot tell apart.
@@ -40,14 +43,14 @@ impl Traits {
 
 impl<'a> FromIterator<&'a str> for Concerns {
     fn from_iter<I: IntoIterator<Item = &'a str>>(keys: I) -> Self {
-        let mut keys: Vec<_> = keys.into_iter().map(hash).collect();
+        let mut keys: Vec<_> = keys.into_iter().map(fingerprint).collect();
         keys.sort_unstable();
         keys.dedup();
         Self(keys)
     }
 }
 
-fn hash(value: impl Hash) -> u64 {
+pub(super) fn fingerprint(value: impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
     value.hash(&mut hasher);
     hasher.finish()

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use aliquot_placement::{Demand, fits};
 
+use super::books::NodeEntry;
 use super::preempt::HOLD;
 use super::{Index, NodeName, PodRef, Resize, Step, Uid};
 use crate::objects::Pod;
@@ -124,9 +125,11 @@ impl Index {
                 Step::Reserved { until, .. } => expired.extend((*until <= now).then(|| uid.clone())),
                 Step::Nominated { victims, until, called } => {
                     let mut left = victims.iter().filter_map(|victim| self.pods.get(victim)).peekable();
+                    let node = self.books.booking(uid).and_then(|booking| self.books.node(&booking.node));
+                    let is_lost = node.is_none_or(NodeEntry::is_lost);
                     if left.peek().is_none() && !std::mem::replace(called, true) {
                         calls.push(uid.clone());
-                    } else if left.any(|victim| victim.leaving) {
+                    } else if !is_lost && left.any(|victim| victim.leaving) {
                         *until = now + HOLD;
                     } else if *until <= now {
                         expired.push(uid.clone());

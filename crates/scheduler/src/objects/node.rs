@@ -22,4 +22,9 @@ impl Node {
     pub fn host(&self) -> Host {
         host_of(&self.status.allocatable)
     }
+
+    /// Its kubelet is silent, so its pods cannot finish terminating.
+    pub fn is_unreachable(&self) -> bool {
+        self.spec.taints.iter().any(|taint| taint.key == "node.kubernetes.io/unreachable")
+    }
 }

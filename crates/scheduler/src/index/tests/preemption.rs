@@ -46,6 +46,16 @@ fn the_room_is_held_for_the_preemptor_however_long_its_victim_takes() {
 }
 
 #[test]
+fn a_preemptor_looks_elsewhere_when_its_victims_node_falls_silent() {
+    let ((mut world, _), urgent) = (full(), ranked("urgent", 7000, 10));
+    assert_eq!(evictions(&mut world, &urgent), ["low"]);
+    let taints = json!([{"key": "node.kubernetes.io/unreachable", "effect": "NoSchedule"}]);
+    world.index.on_node(Event::Apply(typed(&with(node("node1"), &["spec", "taints"], taints))));
+    assert_eq!(names(&world.wait(31).call_back), ["urgent"]);
+    assert_eq!(evictions(&mut world, &urgent), ["middle"]);
+}
+
+#[test]
 fn equals_and_pods_that_never_preempt_evict_nobody() {
     let (mut world, _) = full();
     assert!(evictions(&mut world, &ranked("equal", 7000, 0)).is_empty());

@@ -1,6 +1,7 @@
 //! kube-scheduler's preferences, cordons and quotas.
 
 use super::*;
+use crate::index::shortlist::MOST_SCORED;
 
 fn spreading(key: &str, pod: Value) -> Value {
     let rule = json!({"topologyKey": key, "whenUnsatisfiable": "ScheduleAnyway"});
@@ -52,6 +53,22 @@ fn another_pods_affinity_and_a_soft_taint_leave_the_choice_to_kube_scheduler() {
     let taints = json!([{"key": "spot", "effect": "PreferNoSchedule"}]);
     world.index.on_node(Event::Apply(typed(&with(node("node1"), &["spec", "taints"], taints))));
     assert_eq!(world.offered(&noisy), NODES);
+}
+
+#[test]
+fn a_large_cluster_is_scored_in_turns_and_every_node_with_room_is_still_offered() {
+    let mut world = World::new();
+    let names: Vec<_> = (0..2 * MOST_SCORED).map(|at| format!("node-{at:04}")).collect();
+    let names: Vec<_> = names.iter().map(String::as_str).collect();
+    names.iter().for_each(|name| world.index.on_node(Event::Apply(typed(&node(name)))));
+    let (fullest, full) = (names[names.len() - 1], names[names.len() - 2]);
+    world.run_on(fullest, pod("first", 1000));
+    world.run_on(full, pod("second", CARD_MIB));
+
+    let mut filter = |pod: &Value| world.index.filter(&typed(pod), &names, world.now);
+    assert!((0..3).any(|_| filter(&pod("a", 1000)) == Verdict::Fits(vec![fullest])));
+    let Verdict::Fits(offered) = filter(&spreading("host", pod("b", 1000))) else { panic!() };
+    assert!(offered.len() == names.len() - 1 && !offered.contains(&full));
 }
 
 #[test]
