@@ -133,7 +133,7 @@ def lending() -> Iterator[None]:
 def latency() -> Iterator[None]:
     def pair(share: int | None, high_priority: bool = False) -> tuple[Load, ...]:
         return on_one_card(
-            Load("inference", share, "burst", high_priority, pause=0.008), Load("products", share, "burst")
+            Load("inference", share, "burst", high_priority, pause=0.016), Load("products", share, "burst")
         )
 
     pairs = {"plain": pair(None), "low": pair(50), "high": pair(50, high_priority=True)}
@@ -143,7 +143,7 @@ def latency() -> Iterator[None]:
     speed = statistics.median(capped_rate / free_rate for free_rate, capped_rate in rates)
     check("inference alone, capped at 40", speed >= 0.95, f"{100 * speed:.1f}")
     times: dict[str, list[float]] = {kind: [] for kind in pairs}
-    for _ in range(2):
+    for _ in range(4):
         for kind, (light, heavy) in pairs.items():
             start = time.monotonic() + 0.3
             light.order(0, start + 3)

@@ -4,8 +4,8 @@ use crate::meter::Meter;
 use crate::turn::{self, Standing, Turn};
 use crate::{Account, Backlog, Charge, Load, MICROSECOND, MILLISECOND, Nanos, Notice, SECOND, Terms};
 
-/// The mean time between samples: alone, in company, and beside an urgent neighbour.
-const PERIODS: [Nanos; 3] = [4 * MILLISECOND, 2500 * MICROSECOND, 1250 * MICROSECOND];
+/// The mean time between samples: alone, in company, and where one tenant is urgent.
+const PERIODS: [Nanos; 3] = [4 * MILLISECOND, 3500 * MICROSECOND, 1250 * MICROSECOND];
 /// How much work a stream may queue in each of those cases, when the tenant can borrow.
 const HORIZONS: [Nanos; 3] = [40 * MILLISECOND, 12 * MILLISECOND, 2 * MILLISECOND];
 /// A waiting process shows at least this often that it is alive.
@@ -194,7 +194,12 @@ impl Pacer {
         self.watch_for_stall(now, terms, load, account, others);
 
         let starting = self.open && load.waiting;
-        let period = PERIODS[company as usize];
+        let is_urgent = terms.is_high() && !takes_turns;
+        let period = PERIODS[match company {
+            // Its neighbours stand back until it sees that its request has ended.
+            Company::Shared if is_urgent => Company::Urgent,
+            _ => company,
+        } as usize];
         self.keep_meter(now, period, load, starting);
         let retry_at = match turn {
             _ if !self.held_back => None,
@@ -220,7 +225,7 @@ impl Pacer {
                 in_flight: load.in_flight || starting,
                 deep,
                 claims: eligible && active && awake && (takes_turns || steady || terms.is_high()),
-                urgent: terms.is_high() && !takes_turns && now.saturating_sub(self.active_at) < SECOND,
+                urgent: is_urgent && now.saturating_sub(self.active_at) < SECOND,
                 stalled: self.stalled,
             },
             forgive: terms.borrows() && turn == Turn::First,
