@@ -6,7 +6,7 @@ commonLabels: {team: platform}
 log: {level: debug, format: json}
 schedulerName: gpus
 resourceNames: {gpu: example.com/gpu, memory: example.com/gpumem}
-enforcement: {mode: observe, policy: force, podsMayChoosePolicy: true}
+enforcement: {mode: observe, policy: force, podPolicies: [burst, disable]}
 monitoring:
   dashboard: {enabled: true}
 scheduler: &placement

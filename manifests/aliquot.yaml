@@ -791,7 +791,7 @@ spec:
             - --scheduler-name=aliquot-scheduler
             - --resource-names=cores=nvidia.com/gpucores,gpu=nvidia.com/gpu,memory=nvidia.com/gpumem,memoryPercentage=nvidia.com/gpumem-percentage,priority=nvidia.com/priority
             - --grant-writer=system:serviceaccount:aliquot-system:aliquot-scheduler
-            - --pod-compute-policies=burst
+            - --pod-compute-policies=burst,force
             - --log-level=info
             - --log-format=text
           ports:

@@ -36,8 +36,8 @@ enforcement:
   mode: enforce
   # What a share means. burst: a floor, and idle time is lent. force: a hard cap. disable: no pacing.
   policy: burst
-  # Whether a pod may choose its own policy.
-  podsMayChoosePolicy: false
+  # The other policies that a pod may choose for itself. A pod that chooses force takes nothing from anyone.
+  podPolicies: [force]
 
 # Keeps a drain from taking both replicas of the scheduler or the webhook at once.
 podDisruptionBudget:

@@ -39,18 +39,27 @@ impl<'a> Demand<'a> {
     /// The cards that the pod would take if they had room.
     pub fn acceptable(&self, node: &Node) -> CardSet {
         let selection = &self.request.selection;
-        let any_model = selection.use_models.is_empty() && selection.avoid_models.is_empty();
+        let any_model = self.takes_any_model();
         let (mut set, mut model_allowed) = (CardSet::default(), true);
         for (at, booked) in node.cards().iter().enumerate() {
             // A node's cards are nearly always of one model, and matching a name is the slow part.
             if !any_model && (at == 0 || !node.is_same_model(at - 1, at)) {
                 model_allowed = selection.allows_model(&booked.card.model);
             }
-            if model_allowed && booked.is_open() && selection.allows_uuid(booked.card.uuid) {
+            if model_allowed && self.may_take(booked) {
                 set = set.with(at);
             }
         }
         set
+    }
+
+    pub(crate) fn takes_any_model(&self) -> bool {
+        self.request.selection.use_models.is_empty() && self.request.selection.avoid_models.is_empty()
+    }
+
+    /// Whether the pod would take the card, if its model and its room allowed.
+    pub(crate) fn may_take(&self, card: &BookedCard) -> bool {
+        card.is_open() && self.request.selection.allows_uuid(card.card.uuid)
     }
 
     /// Whether the card has room for `added` of this pod.

@@ -67,11 +67,14 @@ pub fn fits(node: &Node, demand: &Demand) -> bool {
     if let [only] = demand.request.containers.as_slice()
         && only.cards == 1
         && !only.elastic
+        && demand.takes_any_model()
     {
-        // The commonest pod needs only the first card that has room.
-        return demand.acceptable(node).iter().map(|at| &node.cards()[at]).any(|card| {
+        // The commonest pod needs only one card that has room, and cards fill from the first.
+        return node.cards().iter().rev().any(|card| {
             let load = Load::of_request(only, &card.card);
-            demand.has_room(card, card.booked, load) && demand.allowance.covers([load])
+            demand.may_take(card)
+                && demand.has_room(card, card.booked, load)
+                && demand.allowance.covers([load])
         });
     }
     struct Indifferent;

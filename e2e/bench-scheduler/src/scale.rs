@@ -3,7 +3,8 @@
 use std::time::{Duration, Instant};
 
 use aliquot_model::{CardGrant, Grant, grants};
-use anyhow::{Context, ensure};
+use anyhow::{bail, ensure};
+use kube::Client;
 use serde_json::{Value, json};
 
 use crate::Options;
@@ -19,56 +20,65 @@ pub async fn measure(cluster: &mut Cluster, options: &Options) -> anyhow::Result
     let prefix = cluster.reset(nodes).await?;
     let residents = (0..nodes).flat_map(|node| (0..PODS_PER_NODE).map(move |at| (node, at)));
     cluster.create_all(PODS, residents.map(|(node, at)| resident(&prefix, node, at))).await?;
-    measure_calls(cluster, options, &prefix).await
-}
+    let shapes = || workload::shapes(options.seed).filter(|shape| shape.cards <= 2).take(nodes.div_ceil(5));
+    let mut queues = Vec::new();
+    // With the second wish filter must offer every node that has room, which is the most work that a pod can cause.
+    for (wish, kind) in [(Wish::None, "plain"), (Wish::SpreadOverNodes, "spreading")] {
+        let mut pods = Vec::new();
+        for (at, shape) in shapes().enumerate() {
+            let pod = wish.add_to(shape.pod(&format!("{prefix}{kind}-"), at));
+            pods.push(serde_json::from_str(&cluster.create(PODS, &pod).await?)?);
+        }
+        queues.push((kind, pods));
+    }
 
-async fn measure_calls(cluster: &Cluster, options: &Options, prefix: &str) -> anyhow::Result<()> {
     let (began, replica) = (Instant::now(), Replica::start(options, 0, Setup::ExtenderAlone)?);
     replica.await_ready().await?;
     println!("  listed in {:.1} s", began.elapsed().as_secs_f64());
-
-    let (verbs, mut times) = (replica.verbs()?, Vec::new());
-    let names: Vec<_> = (0..options.index_nodes).map(workload::node_name).collect();
-    let timed = async |verb: &str, arguments: Value| {
-        let (body, began) = (serde_json::to_vec(&arguments)?, Instant::now());
-        let answer = post(&verbs, verb, body).await?;
-        let took = began.elapsed();
-        anyhow::Ok((serde_json::from_str::<Value>(&answer)?, took))
-    };
-    // With this wish filter must offer every node that has room, which is the most work that a pod can cause.
-    for (at, shape) in workload::shapes(options.seed)
-        .filter(|shape| shape.cards <= 2)
-        .take(options.index_nodes.div_ceil(5))
-        .enumerate()
-    {
-        let pod = Wish::SpreadOverNodes.add_to(shape.pod(&format!("{prefix}new-"), at));
-        let pod: Value = serde_json::from_str(&cluster.create(PODS, &pod).await?)?;
-        let (filtered, filtering) = timed("/filter", json!({"Pod": pod, "NodeNames": names})).await?;
-        let (scores, scoring) =
-            timed("/prioritize", json!({"Pod": pod, "NodeNames": filtered["NodeNames"]})).await?;
-        times.push(filtering + scoring);
-        let best = scores.get(0).with_context(|| format!("nothing fits: {:.300}", filtered.to_string()))?;
-        let binding = json!({
-            "PodName": pod["metadata"]["name"],
-            "PodNamespace": "default",
-            "PodUID": pod["metadata"]["uid"],
-            "Node": best["Host"],
-        });
-        let (outcome, _) = timed("/bind", binding).await?;
-        ensure!(outcome["Error"] == "", "a bind failed: {outcome}");
+    let (verbs, names) = (replica.verbs()?, Vec::from_iter((0..nodes).map(workload::node_name)));
+    for (kind, pods) in queues {
+        let mut times = Vec::new();
+        for pod in &pods {
+            times.push(schedule(&verbs, pod, &names).await?);
+        }
+        times.sort_unstable();
+        let [median, p99] = [50, 99].map(|percent| 1000.0 * times[times.len() * percent / 100].as_secs_f64());
+        println!(
+            "  filter plus prioritize over HTTP, {kind} pods: {median:.1} ms at the median, {p99:.1} at p99"
+        );
     }
-    times.sort_unstable();
-    let millis =
-        |percent: usize| times[times.len() * percent / 100].div_duration_f64(Duration::from_millis(1));
-    println!(
-        "  filter plus prioritize, over HTTP: {:.1} ms at the median, {:.1} ms at p99",
-        millis(50),
-        millis(99)
-    );
     println!("  peak memory: {} MiB", replica.peak_mib()?);
     let page = replica.status_page("/metrics").await?;
     println!("  and {} MiB after a scrape of {} MiB", replica.peak_mib()?, page.len() >> 20);
     Ok(())
+}
+
+/// Binds the pod as kube-scheduler would, and returns the time that filter and prioritize took.
+async fn schedule(verbs: &Client, pod: &Value, nodes: &[String]) -> anyhow::Result<Duration> {
+    let timed = async |verb: &str, arguments: Value| {
+        let (body, began) = (serde_json::to_vec(&arguments)?, Instant::now());
+        let answer = post(verbs, verb, body).await?;
+        let took = began.elapsed();
+        anyhow::Ok((serde_json::from_str::<Value>(&answer)?, took))
+    };
+    let (filtered, filtering) = timed("/filter", json!({"Pod": pod, "NodeNames": nodes})).await?;
+    let (node, scoring) = match filtered["NodeNames"].as_array().map(Vec::as_slice) {
+        None | Some([]) => bail!("nothing fits: {:.300}", filtered.to_string()),
+        Some([only]) => (only.clone(), Duration::ZERO),
+        Some(offered) => {
+            let (scores, took) = timed("/prioritize", json!({"Pod": pod, "NodeNames": offered})).await?;
+            (scores[0]["Host"].clone(), took)
+        }
+    };
+    let binding = json!({
+        "PodName": pod["metadata"]["name"],
+        "PodNamespace": "default",
+        "PodUID": pod["metadata"]["uid"],
+        "Node": node,
+    });
+    let (outcome, _) = timed("/bind", binding).await?;
+    ensure!(outcome["Error"] == "", "a bind failed: {outcome}");
+    Ok(filtering + scoring)
 }
 
 /// Six cards of a node hold its pods, in amounts that differ from card to card and node to node.

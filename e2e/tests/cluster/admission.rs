@@ -68,6 +68,7 @@ fn requests_are_honoured_or_refused_however_they_are_written() {
         admit(waiting("p").annotate("aliquot.dev/compute-policy", "disable")),
         "the operator does not let",
     );
+    admit(waiting("p").annotate("aliquot.dev/compute-policy", "force")).unwrap();
 
     let strict = ["create", "--validate=false", "--dry-run=server", "--warnings-as-errors", "-f", "-"];
     let all_memory = idle("p").limit("nvidia.com/gpucores", 30).0.to_string();

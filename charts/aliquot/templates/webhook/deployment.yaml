@@ -2,10 +2,7 @@
 {{- $name := include "aliquot.name" $service }}
 {{- $webhook := .Values.webhook }}
 {{- /* Naming the operator's own policy is no choice, so that is always allowed. */}}
-{{- $policies := list .Values.enforcement.policy }}
-{{- if .Values.enforcement.podsMayChoosePolicy }}
-{{- $policies = concat $policies (list "force" "burst") | uniq }}
-{{- end }}
+{{- $policies := prepend .Values.enforcement.podPolicies .Values.enforcement.policy | uniq }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:

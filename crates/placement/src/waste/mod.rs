@@ -8,7 +8,7 @@ mod lanes;
 mod mix;
 mod outlook;
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 
 use crate::{Cost, Demand, Host, Load, Node, Scorer};
 use mix::Mix;
@@ -23,7 +23,7 @@ const FULLER_NODE: f32 = 0.0005;
 const COSTS_PER_MIB: f32 = 16.0;
 /// A survey reads every card, so the pods between two of them grow with the cluster.
 const CARDS_PER_POD_BETWEEN_SURVEYS: usize = 24;
-const MOST_PODS_BETWEEN_SURVEYS: usize = 256;
+const MOST_PODS_BETWEEN_SURVEYS: usize = 1024;
 /// Each booking retires an appraisal. Past this many, all are dropped.
 const MOST_APPRAISALS: usize = 1 << 16;
 

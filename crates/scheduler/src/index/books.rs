@@ -42,7 +42,7 @@ pub(super) struct NodeEntry {
 
 #[derive(Default)]
 pub(super) struct Books {
-    nodes: HashMap<NodeName, NodeEntry>,
+    nodes: foldhash::HashMap<NodeName, NodeEntry>,
     node_list: u32,
     bookings: HashMap<Uid, Booking>,
     usage: HashMap<Box<str>, Usage>,

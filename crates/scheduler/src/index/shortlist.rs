@@ -1,16 +1,16 @@
 //! Narrows kube-scheduler's candidates to the best node of each kind.
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
 use aliquot_placement::{Cost, Demand, Placement, fits, place};
+use foldhash::HashMap;
 
 use super::Index;
 use super::traits::Concerns;
 
 /// Scoring takes most of a filter's time, and the best of this many nodes is hardly worse than the best of
 /// all. Past them, a node is only asked whether the pod fits, and only if no node of its kind has room.
-pub(super) const MOST_SCORED: usize = 1500;
+pub(super) const MOST_SCORED: usize = 1000;
 /// The cost of such a node.
 pub(super) const UNSCORED: Cost = Cost::MAX;
 
@@ -28,7 +28,7 @@ impl Index {
         nodes: &[&'a str],
     ) -> Shortlist<'a> {
         let mut list = Shortlist { best: None, best_of_kind: Vec::new() };
-        let (mut kinds, mut scored) = (HashMap::new(), 0);
+        let (mut kinds, mut scored) = (HashMap::default(), 0);
         let start = self.next_start.checked_rem(nodes.len()).unwrap_or(0);
         for at in (start..nodes.len()).chain(0..start) {
             let name = nodes[at];

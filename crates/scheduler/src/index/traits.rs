@@ -1,7 +1,9 @@
 //! What kube-scheduler can prefer one node to another for: its labels, name and soft taints. Nodes
 //! that agree on all that a pod's preferences look at get the same score, so one can stand for all.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{BuildHasher, Hash};
+
+use foldhash::quality::FixedState;
 
 use crate::objects::Node;
 
@@ -51,7 +53,5 @@ impl<'a> FromIterator<&'a str> for Concerns {
 }
 
 pub(super) fn fingerprint(value: impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    value.hash(&mut hasher);
-    hasher.finish()
+    FixedState::default().hash_one(value)
 }

@@ -94,7 +94,7 @@ impl Rules {
         };
         let problem = format!(
             "the operator does not let pods choose it; remove the annotation {} or the variable {}, \
-             or ask the operator about the chart's enforcement.podsMayChoosePolicy",
+             or ask the operator about the chart's enforcement.podPolicies",
             keys::COMPUTE_POLICY,
             aliquot_limits::env::POLICY
         );

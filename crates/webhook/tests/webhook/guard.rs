@@ -68,10 +68,10 @@ fn a_tenant_cannot_loosen_its_limits() {
     assert_refused(mutate(&with("CUDA_DISABLE_CONTROL", "true")), &["CUDA_DISABLE_CONTROL", "whole cards"]);
     assert_refused(
         mutate(&with("GPU_CORE_UTILIZATION_POLICY", "disable")),
-        &["disable", "podsMayChoosePolicy"],
+        &["disable", "podPolicies"],
     );
     let choosing = |policy| annotated(&slice(json!({})), "aliquot.dev/compute-policy", json!(policy));
-    assert_refused(mutate(&choosing("force")), &["force", "podsMayChoosePolicy"]);
+    assert_refused(mutate(&choosing("force")), &["force", "podPolicies"]);
     admit(&choosing("burst"));
     admit(&pod(json!({ GPU: "1", "aliquot.dev/compute-policy": "disable" }), json!({})));
 }
