@@ -45,7 +45,8 @@ bench-scheduler: root ## Measure the extender on a real API server and kube-sche
 	@e2e/bench-scheduler/run $(ARGS)
 
 bench-webhook: ## Measure how long the webhook takes to answer
-	$(CARGO) run --release -p aliquot-webhook --example latency
+	$(CARGO) build --release -p aliquot -p aliquot-webhook --example latency
+	target/release/examples/latency
 
 up: root dist ## Start the test cluster, with Aliquot installed
 	@e2e/cluster up

@@ -18,6 +18,11 @@ pub trait Scorer {
 
     /// Offered all the nodes before each pod is placed. A scorer reads them only as often as it needs to.
     fn survey(&mut self, _nodes: &mut dyn Iterator<Item = &Node>) {}
+
+    /// Changes whenever the same placement on the same node may come to cost something else.
+    fn edition(&self) -> u64 {
+        0
+    }
 }
 
 /// The node with the least room left, and on it the card with the least.

@@ -33,6 +33,7 @@ pub struct LeastWaste {
     mix: Mix,
     outlook: Outlook,
     pods_until_survey: usize,
+    surveys: u64,
     /// By [`Node::stamp`], until the next survey.
     appraisals: HashMap<u64, Appraisal>,
     /// The room on each card of the appraised nodes.
@@ -83,10 +84,15 @@ impl Scorer for LeastWaste {
             return;
         }
         self.outlook = Outlook::of(&self.mix, nodes.flat_map(Node::cards).filter(|card| card.is_open()));
+        self.surveys += 1;
         self.forget_appraisals();
         // At first the mix changes with every pod.
         let pods = (self.outlook.cards() / CARDS_PER_POD_BETWEEN_SURVEYS).min(self.mix.pods_seen());
         self.pods_until_survey = pods.clamp(1, MOST_PODS_BETWEEN_SURVEYS);
+    }
+
+    fn edition(&self) -> u64 {
+        self.surveys
     }
 
     fn cost(&mut self, node: &Node, demand: &Demand, added: &[(usize, Load)]) -> Cost {

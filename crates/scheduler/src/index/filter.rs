@@ -14,7 +14,7 @@ use aliquot_model::PodRequest;
 use aliquot_placement::{Cost, Demand, Misfit, place};
 
 use super::books::{Booking, NodeEntry};
-use super::shortlist::{Shortlist, UNSCORED};
+use super::shortlist::UNSCORED;
 use super::traits::fingerprint;
 use super::{Eviction, Index, Step, Uid, Waiting};
 use crate::objects::Pod;
@@ -70,8 +70,11 @@ impl Index {
         let demand = Demand { request: &request, host: pod.host(), allowance: self.allowance(&uid) };
 
         let concerns = pod.preference_keys().chain(self.influences.keys_for(pod)).collect();
-        let Shortlist { best, best_of_kind } = self.shortlist(&demand, &concerns, nodes);
-        let best = best.and_then(|(name, placement)| Some((name, self.books.node(name)?, placement)));
+        let best_of_kind = self.shortlist(&demand, &concerns, nodes);
+        let best = best_of_kind.iter().min().and_then(|&(_, name)| {
+            let node = self.books.node(name)?;
+            Some((name, node, place(&node.state, &demand, &mut *self.scorer)?))
+        });
         let Some((name, node, placement)) = best else {
             // A pod with no GPU is steered away from the CPU and memory that cards need, but never refused.
             if request.containers.is_empty() {

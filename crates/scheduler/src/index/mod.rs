@@ -15,6 +15,7 @@ mod listed;
 mod pod;
 mod preempt;
 mod quotas;
+mod quotes;
 mod resize;
 mod shortlist;
 mod survey;
@@ -48,6 +49,7 @@ use influences::Influences;
 use pod::{Entry, Granted};
 use preempt::Plan;
 use quotas::Quotas;
+use quotes::Quotes;
 use resize::Review;
 
 /// A pod that was deleted by force is out of the API before kubelet has killed its containers.
@@ -69,6 +71,7 @@ pub struct Settings {
 pub struct Index {
     settings: Settings,
     scorer: Box<dyn Scorer + Send>,
+    quotes: Quotes,
     books: Books,
     quotas: Quotas,
     budgets: Budgets,
@@ -122,6 +125,7 @@ impl Index {
         Self {
             settings,
             scorer,
+            quotes: Quotes::default(),
             books: Books::default(),
             quotas: Quotas::default(),
             budgets: Budgets::default(),

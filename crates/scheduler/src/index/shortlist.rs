@@ -2,7 +2,7 @@
 
 use std::collections::hash_map::Entry;
 
-use aliquot_placement::{Cost, Demand, Placement, fits, place};
+use aliquot_placement::{Cost, Demand, fits, place};
 use foldhash::HashMap;
 
 use super::Index;
@@ -14,20 +14,15 @@ pub(super) const MOST_SCORED: usize = 1000;
 /// The cost of such a node.
 pub(super) const UNSCORED: Cost = Cost::MAX;
 
-pub(super) struct Shortlist<'a> {
-    /// `None` if no node has room.
-    pub best: Option<(&'a str, Placement)>,
-    pub best_of_kind: Vec<(Cost, &'a str)>,
-}
-
 impl Index {
+    /// Empty if no node has room.
     pub(super) fn shortlist<'a>(
         &mut self,
         demand: &Demand,
         concerns: &Concerns,
         nodes: &[&'a str],
-    ) -> Shortlist<'a> {
-        let mut list = Shortlist { best: None, best_of_kind: Vec::new() };
+    ) -> Vec<(Cost, &'a str)> {
+        let (mut best_of_kind, costs) = (Vec::new(), self.quotes.of(demand, self.scorer.edition()));
         let (mut kinds, mut scored) = (HashMap::default(), 0);
         let start = self.next_start.checked_rem(nodes.len()).unwrap_or(0);
         for at in (start..nodes.len()).chain(0..start) {
@@ -38,24 +33,22 @@ impl Index {
                 if let Entry::Vacant(kind) = kind
                     && fits(&node.state, demand)
                 {
-                    kind.insert(list.best_of_kind.len());
-                    list.best_of_kind.push((UNSCORED, name));
+                    kind.insert(best_of_kind.len());
+                    best_of_kind.push((UNSCORED, name));
                 }
                 continue;
             }
-            let Some(found) = place(&node.state, demand, &mut *self.scorer) else { continue };
+            let score = || place(&node.state, demand, &mut *self.scorer).map(|found| found.cost);
+            let Some(cost) = *costs.entry(node.state.stamp()).or_insert_with(score) else { continue };
             (scored, self.next_start) = (scored + 1, at + 1);
             // The name breaks ties, since kube-scheduler lists the nodes in no fixed order.
-            let rank = (found.cost, name);
-            let position = *kind.or_insert(list.best_of_kind.len());
-            match list.best_of_kind.get_mut(position) {
+            let rank = (cost, name);
+            let position = *kind.or_insert(best_of_kind.len());
+            match best_of_kind.get_mut(position) {
                 Some(of_kind) => *of_kind = rank.min(*of_kind),
-                None => list.best_of_kind.push(rank),
-            }
-            if list.best.as_ref().is_none_or(|(leader, lead)| rank < (lead.cost, *leader)) {
-                list.best = Some((name, found));
+                None => best_of_kind.push(rank),
             }
         }
-        list
+        best_of_kind
     }
 }

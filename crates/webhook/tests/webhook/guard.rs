@@ -66,10 +66,7 @@ fn a_tenant_cannot_loosen_its_limits() {
     let with = |name, value| slice(json!({ "env": [{ "name": name, "value": value }] }));
     assert_refused(mutate(&with("ALIQUOT_MODE", " Observe")), &["ALIQUOT_MODE", "operator"]);
     assert_refused(mutate(&with("CUDA_DISABLE_CONTROL", "true")), &["CUDA_DISABLE_CONTROL", "whole cards"]);
-    assert_refused(
-        mutate(&with("GPU_CORE_UTILIZATION_POLICY", "disable")),
-        &["disable", "podPolicies"],
-    );
+    assert_refused(mutate(&with("GPU_CORE_UTILIZATION_POLICY", "disable")), &["disable", "podPolicies"]);
     let choosing = |policy| annotated(&slice(json!({})), "aliquot.dev/compute-policy", json!(policy));
     assert_refused(mutate(&choosing("force")), &["force", "podPolicies"]);
     admit(&choosing("burst"));
