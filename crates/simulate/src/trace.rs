@@ -82,6 +82,9 @@ fn read_pod(row: &Row) -> anyhow::Result<Pod> {
     let cards = row.number("num_gpu", MAX_CARDS as u64)?;
     let milli =
         if cards == 0 && row.text("gpu_milli").is_empty() { 0 } else { row.number("gpu_milli", CARD_MILLI)? };
+    if (cards == 0) != (milli == 0) {
+        return Err(row.fault("gpu_milli", "it must be 0 if num_gpu is, and only then"));
+    }
     let container = match milli {
         CARD_MILLI => ContainerRequest::whole("main", 1),
         // A share is whole percent. Memory holds the exact fraction, and so decides what fits.

@@ -63,7 +63,7 @@ pub fn webhook(facts: &Facts) -> Option<Finding> {
                  restores the MutatingWebhookConfiguration.",
             ),
         },
-        Err(refusal) if refusal.forbidden => Finding::warning(
+        Err(refusal) if refusal.not_ours => Finding::warning(
             format!("not checked: {}", refusal.message),
             "Choose a namespace in which you may create a GPU pod, with -n.",
         ),
@@ -152,8 +152,8 @@ mod tests {
 
     #[test]
     fn a_refused_trial_is_blamed_on_the_right_part() {
-        let statuses = |forbidden, message: &str| {
-            let trial = Some(Err(Refusal { forbidden, message: message.into() }));
+        let statuses = |not_ours, message: &str| {
+            let trial = Some(Err(Refusal { not_ours, message: message.into() }));
             let facts = Facts { trial, certificate_days: Some(Ok(300)), ..Facts::default() };
             [webhook(&facts), certificate(&facts)].map(|finding| finding.unwrap().status)
         };

@@ -13,7 +13,7 @@ use aliquot_model::{Inventory, PodRequest, ResourceNames, grants, keys};
 use anyhow::{Context, bail};
 use futures::TryStreamExt;
 use k8s_openapi::api::core::v1 as api;
-use kube::config::KubeConfigOptions;
+use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::runtime::watcher::{self, Event, watcher};
 use kube::{Api, Client, Config, Resource};
 use serde::de::DeserializeOwned;
@@ -29,6 +29,9 @@ pub struct Options {
     /// The pod's namespace [default: the context's]
     #[arg(short, long)]
     pub namespace: Option<String>,
+    /// The kubeconfig file [default: as kubectl finds it]
+    #[arg(long, value_name = "FILE")]
+    pub kubeconfig: Option<std::path::PathBuf>,
     /// The kubeconfig context to use
     #[arg(long)]
     pub context: Option<String>,
@@ -38,14 +41,11 @@ pub struct Options {
 }
 
 pub async fn run(options: Options) -> anyhow::Result<()> {
-    let config = match &options.context {
+    let chosen = KubeConfigOptions { context: options.context.clone(), ..KubeConfigOptions::default() };
+    let config = match &options.kubeconfig {
+        Some(path) => Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &chosen).await?,
+        None if chosen.context.is_some() => Config::from_kubeconfig(&chosen).await?,
         None => Config::infer().await.context("cannot find a kubeconfig")?,
-        Some(context) => {
-            let chosen = KubeConfigOptions { context: Some(context.clone()), ..KubeConfigOptions::default() };
-            Config::from_kubeconfig(&chosen)
-                .await
-                .with_context(|| format!("cannot use the context {context:?}"))?
-        }
     };
     let client = Client::try_from(config)?;
     let default_namespace = options.namespace.as_deref().unwrap_or(client.default_namespace());

@@ -51,6 +51,7 @@ impl Review {
 
 impl Index {
     pub(super) fn review_grants(&mut self, now: Instant) -> Vec<Resize> {
+        self.review_percentages();
         let mut resizes = Vec::new();
         for (uid, mut review) in std::mem::take(&mut self.reviews) {
             let is_due = review.not_before.is_none_or(|time| time <= now);
@@ -59,6 +60,17 @@ impl Index {
             }
         }
         resizes
+    }
+
+    /// What a percentage comes to depends on the node's cards, which may have changed.
+    fn review_percentages(&mut self) {
+        let is_percentage = |granted: &Granted| matches!(granted.asked, Some((Memory::Percent(_), _)));
+        let changed = self.freed.keys().filter_map(|name| self.books.node(name));
+        for uid in changed.flat_map(|node| node.pods.keys()) {
+            if self.pods.get(uid).is_some_and(|entry| entry.granted.iter().any(is_percentage)) {
+                self.reviews.entry(uid.clone()).or_default();
+            }
+        }
     }
 
     /// `None` once there is nothing more to do for the pod.
@@ -188,7 +200,7 @@ fn as_asked(granted: &Granted, node: &NodeEntry) -> Granted {
 fn memory_for(grant: CardGrant, memory: Memory, node: &NodeEntry) -> u32 {
     // A card that has failed may have no size.
     let card = node.state.position(grant.uuid).map(|at| &node.state.cards()[at].card);
-    let card = card.filter(|card| card.healthy && card.memory_mib > 0);
+    let card = card.filter(|card| card.memory_mib > 0);
     match (memory, card) {
         (Memory::Mib(mib), _) => mib,
         // "All of it" moves a little with what runs outside Kubernetes, which is no reason to resize.

@@ -41,6 +41,7 @@ fn a_bad_file_is_refused_with_the_place_and_the_cause() {
         (PODS.lines().take(1).collect(), "no rows"),
         (PODS.replace("gpu_spec", "CPU_milli"), "2 columns named cpu_milli"),
         (PODS.replace("\nserve,3152", "\n\n\nserve,-3152"), "line 6: cpu_milli is \"-3152\""),
+        (PODS.replace("810", "0"), "must be 0 if num_gpu is, and only then"),
         (PODS.replace("810", "0.81"), "line 4: gpu_milli is \"0.81\""),
         (PODS.replace("810", "1810"), "the most is 1000"),
         (PODS.replace("12000", "12.000"), "thousands or decimals"),

@@ -126,14 +126,17 @@ fn a_shrunk_container_stays_booked_for_what_it_uses() {
 }
 
 #[test]
-fn a_percentage_keeps_its_grant_while_its_card_has_no_size() {
+fn a_percentage_waits_while_its_card_has_no_size() {
     let mut world = World::new();
     let half = json!({"nvidia.com/gpumem-percentage": "50"});
     let running = world.run_on("node1", with(pod("a", 0), &["metadata", "annotations"], half));
     let failed = Inventory { cards: vec![Card { uuid: uuid("node1"), ..Card::default() }] };
-    let node = with(node("node1"), &["metadata", "annotations", keys::INVENTORY], failed.to_string());
-    world.index.on_node(Event::Apply(typed(&node)));
-    world.watch(running);
+    let broken = with(node("node1"), &["metadata", "annotations", keys::INVENTORY], failed.to_string());
+    world.index.on_node(Event::Apply(typed(&broken)));
+    ask(&mut world, running, "gpumem-percentage", 80);
     assert_eq!(world.wait(5).resizes, []);
-    assert_eq!(world.booked(), [CARD_MIB / 2, 0]);
+    assert_eq!(world.booked(), [5000, 0]);
+    world.index.on_node(Event::Apply(typed(&node("node1"))));
+    only_patch(&mut world);
+    assert_eq!(world.booked(), [8000, 0]);
 }
