@@ -39,7 +39,8 @@ fn prometheus_finds_every_service_and_answers_every_query() {
     prometheus.await_value(&format!("aliquot_container_enforced{tenant}"), 1.0);
     prometheus.await_value(&format!("aliquot_container_refused_allocations_total{tenant} > bool 0"), 1.0);
     prometheus.await_value(r#"count(ALERTS{alertname="AliquotPodsWaiting"})"#, 1.0);
-    prometheus.await_value("count(ALERTS)", 1.0);
+    // The refusal raises an alert too, if a scrape came before it.
+    prometheus.await_value(r#"count(ALERTS{alertname!="AliquotAllocationsRefused"})"#, 1.0);
 
     let dashboard = rendered(&cluster, "dashboard");
     let dashboard: Value = serde_json::from_str(dashboard["data"]["aliquot.json"].as_str().unwrap()).unwrap();
