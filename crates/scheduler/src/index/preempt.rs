@@ -40,9 +40,9 @@ impl Index {
         nodes: &[&str],
         now: Instant,
     ) -> Vec<Eviction> {
-        let known = nodes.iter().filter_map(|name| self.books.node(name)).filter(|node| !node.is_lost());
-        let plans = known.filter_map(|node| self.plan(node, demand, pod.spec.priority, &[]));
-        let Some(plan) = plans.min_by(|a, b| (a.harm, &a.booking.node).cmp(&(b.harm, &b.booking.node)))
+        let known = nodes.iter().filter_map(|name| self.books.node(name));
+        let plans = known.filter_map(|node| Some((node, self.plan(node, demand, pod.spec.priority, &[])?)));
+        let Some((_, plan)) = plans.min_by_key(|&(node, ref plan)| (node.is_lost(), plan.harm, &node.name))
         else {
             return Vec::new();
         };
