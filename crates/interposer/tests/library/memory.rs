@@ -77,6 +77,8 @@ fn sizes_never_pass_the_cards_or_fall_below_zero() {
     assert_eq!(tiny.must("sizes")[..2], [0, 50]);
     assert_eq!([tiny.status("take plain 2"), tiny.status("take context 0")], [OUT_OF_MEMORY; 2]);
     let mut huge = machine.start("b", "MEMORY_LIMIT=100g");
+    // The first answer may lack the pages that the process takes for a moment to find itself in NVML's list.
+    huge.must("sizes");
     assert_eq!(huge.must("sizes")[..3], [8192 - machine.used_mib(0) as i64, 8192, 8192]);
 }
 
