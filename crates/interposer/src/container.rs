@@ -3,7 +3,7 @@
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
-use aliquot_cuda_abi::cuda::{Device, Status, Stream};
+use aliquot_cuda_abi::cuda::{Device, DevicePtr, Status, Stream};
 use aliquot_ledger::{Budget, LedgerError, LedgerFile, Slot, Usage};
 use aliquot_limits::{CardUuid, MAX_CARDS, Mode, env, paths};
 use aliquot_pacer::{MILLISECOND, Nanos};
@@ -166,6 +166,10 @@ impl Container {
             monitor: Monitor::default(),
         };
         sys::leak(container).ok_or(Status::OUT_OF_MEMORY)
+    }
+
+    pub fn is_elastic(&self, address: DevicePtr) -> bool {
+        self.elastic.as_ref().is_some_and(|elastic| elastic.owns(address))
     }
 
     pub fn is_observing(&self) -> bool {

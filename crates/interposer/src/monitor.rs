@@ -125,7 +125,7 @@ fn watch(container: &'static Container) {
         let cards = || container.cards().filter(|card| card.device().is_some());
         let wake_at = driver::relaxed(|| {
             if monitor.reconcile_now.swap(false, Acquire) || now >= reconcile_at {
-                cards().for_each(memory::reconcile);
+                cards().for_each(|card| _ = memory::reconcile(card));
                 // NVML's list takes longer the more processes the card has.
                 reconcile_at = now + ((sys::now() - now) * 1000).clamp(RECONCILE_EVERY.0, RECONCILE_EVERY.1);
             }

@@ -145,8 +145,12 @@ impl Usage {
         self.managed_mib.store(u32::try_from(of_which_managed >> 20).unwrap_or(u32::MAX), Relaxed);
     }
 
+    pub fn unattributed(&self) -> u64 {
+        self.unattributed.load(Acquire)
+    }
+
     pub fn committed(&self) -> u64 {
-        self.read().bytes().saturating_add(self.unattributed.load(Acquire))
+        self.read().bytes().saturating_add(self.unattributed())
     }
 
     pub(crate) fn is_empty(&self) -> bool {

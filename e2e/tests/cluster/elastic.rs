@@ -51,9 +51,7 @@ fn elastic_pods_of_twice_the_card_keep_their_data_and_leave_an_ordinary_pod_its_
         |name, script, mib: u64| Pod::new(name, script).annotate("nvidia.com/gpumem", mib).on_node(NODE);
 
     // It gives its memory back and takes it again, and never waits for a park: it fails if its room is ever taken.
-    // Its limit has room for two contexts only once the first has been measured.
-    let ordinary = "aliquot-workload hold >/dev/shm/held &
-        until grep -qs hold /dev/shm/held; do sleep 0.2; done
+    let ordinary = "aliquot-workload hold >/dev/null &
         while aliquot-workload alloc=256Mi stamp check; do sleep 0.5; done; exit 1";
     namespace.submit([pod("ordinary", ordinary, 512)]);
     namespace.await_log("ordinary", "check ");

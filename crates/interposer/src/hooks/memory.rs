@@ -13,13 +13,9 @@ fn flat(shape: ArrayDescriptor) -> Array3dDescriptor {
     Array3dDescriptor { width, height, format, channels, ..Default::default() }
 }
 
-fn is_elastic(container: &Container, address: DevicePtr) -> bool {
-    container.elastic.as_ref().is_some_and(|elastic| elastic.owns(address))
-}
-
 /// Whoever was given the pages would keep the old ones when they moved.
 fn share(container: &Container, address: DevicePtr, name: &str, call: impl FnOnce() -> Status) -> Status {
-    if !is_elastic(container, address) {
+    if !container.is_elastic(address) {
         return call();
     }
     report!(Error, "elastic memory cannot be shared through {name}: use fixed memory, or cuMemCreate");
@@ -77,7 +73,7 @@ hooks! {
         |container, entry| share(container, address, "cuMemGetHandleForAddressRange", entry.later());
     // The driver gives the same answer for its own plain allocations.
     cuMemRetainAllocationHandle(handle: Opaque, address: DevicePtr) =
-        |container, entry| if is_elastic(container, address) { Status::INVALID_VALUE } else { entry.call() };
+        |container, entry| if container.is_elastic(address) { Status::INVALID_VALUE } else { entry.call() };
 
     cuMemAllocAsync | cuMemAllocAsync_ptsz(address: Out<DevicePtr>, bytes: usize, stream: Stream) = |container, entry|
         pools::allocate(container, address, bytes as u64, None, entry.stream(stream), entry.later());

@@ -1,21 +1,21 @@
 //! Reserve, call the driver, then commit or undo.
+//!
+//! A call is let through on the ledger, which errs high, and refused on the driver's figure. While the two
+//! disagree, other calls are under way, and it waits for them.
 
 use core::sync::atomic::Ordering::Relaxed;
 
 use aliquot_cuda_abi::cuda::Status;
-use aliquot_ledger::{Totals, Usage};
+use aliquot_ledger::Usage;
 use aliquot_limits::MIB;
-use aliquot_pacer::{MICROSECOND, Nanos, SECOND};
+use aliquot_pacer::{Nanos, SECOND};
 
 use super::cost::SLACK;
-use super::{Cost, pools, reconcile};
+use super::patience::Patience;
+use super::{Cost, contexts, pools, reconcile};
 use crate::card::Card;
-use crate::table::scatter;
 use crate::{driver, elastic, sys};
 
-/// How often to look again when only other calls under way stand in the way.
-const RETRIES: u32 = 10;
-const FIRST_PAUSE: Nanos = 50 * MICROSECOND;
 /// Code may go past the limit by this fraction, since refusing it would stop a program that fits.
 const CODE_GRACE: u64 = 200;
 
@@ -80,25 +80,23 @@ pub fn admit_code(card: &'static Card, least: u64, mut call: impl FnMut() -> Sta
     };
     let overshoot = &card.holdings.overshoot;
     let is_too_far = || overshoot.load(Relaxed) > gate.limit / CODE_GRACE;
-    if gate.excess() > 0 || gate.has_promises() {
-        reconcile(card);
-    }
-    let excess_before = gate.excess();
+    let booked = card.budget.totals().committed;
+    let used_before = if booked > gate.limit || gate.has_promises() { reconcile(card) } else { booked };
+    let excess_before = used_before.saturating_sub(gate.limit);
     overshoot.fetch_min(excess_before, Relaxed);
-    if is_too_far() && gate.refuse(least, card.budget.totals().committed) {
+    if is_too_far() && gate.refuse(least, used_before) {
         return (Status::OUT_OF_MEMORY, false);
     }
-    if least > 0 && gate.reserve(Cost::at_least(least)).is_none() {
+    if least > 0 && gate.reserve(&mut Cost::at_least(least)).is_none() {
         return (Status::OUT_OF_MEMORY, false);
     }
-    let status = gate.measure(Cost::at_least(least), || match elastic::on(card) {
+    let (status, used) = gate.measure(Cost::at_least(least), || match elastic::on(card) {
         Some(elastic) => elastic.with_room(card, least, &mut call),
         None => call(),
     });
-    let growth = gate.excess().saturating_sub(excess_before);
+    let growth = used.saturating_sub(gate.limit).saturating_sub(excess_before);
     overshoot.fetch_add(growth, Relaxed);
-    let used_before = card.budget.totals().committed.saturating_sub(growth);
-    (status, growth > 0 && is_too_far() && gate.refuse(growth, used_before))
+    (status, growth > 0 && is_too_far() && gate.refuse(growth, used.saturating_sub(growth)))
 }
 
 impl Gate {
@@ -129,7 +127,7 @@ impl Gate {
     }
 
     #[inline(never)]
-    fn carefully(self, cost: Cost, call: &mut dyn FnMut() -> Status, undo: &dyn Fn()) -> Status {
+    fn carefully(self, mut cost: Cost, call: &mut dyn FnMut() -> Status, undo: &dyn Fn()) -> Status {
         if let Err(error) = self.card.container.check_now() {
             return error;
         }
@@ -141,26 +139,28 @@ impl Gate {
         if self.has_promises() {
             reconcile(self.card);
         }
-        let Some(reserved) = self.reserve(cost) else { return Status::OUT_OF_MEMORY };
+        let Some(reserved) = self.reserve(&mut cost) else { return Status::OUT_OF_MEMORY };
         let before = self.usage.committed();
-        let status = self.measure(cost, call);
+        let (status, _) = self.measure(cost, call);
         if !status.is_ok() || matches!(reserved, Reserved::Excused) || self.fits_now() {
             return status;
         }
         self.review(self.usage.committed().saturating_sub(before).max(cost.least), undo)
     }
 
-    /// Makes a call for which `cost.least` is reserved, and records what the driver says afterwards.
-    fn measure(self, cost: Cost, call: impl FnOnce() -> Status) -> Status {
+    /// Makes a call for which `cost.least` is reserved, and records and gives what is used afterwards.
+    fn measure(self, cost: Cost, call: impl FnOnce() -> Status) -> (Status, u64) {
         let before = self.usage.read().bytes();
         let status = call();
         self.settle(cost.least, if status.is_ok() { cost.least } else { 0 });
-        reconcile(self.card);
+        let mut used = reconcile(self.card);
         if cost.most.is_none() && self.has_promises() {
             let growth = self.usage.read().bytes().saturating_sub(before.saturating_add(cost.least));
+            let promised = self.usage.unattributed();
             self.card.change_unattributed(|held| held.redeem(growth));
+            used = used.saturating_sub(promised.saturating_sub(self.usage.unattributed()));
         }
-        status
+        (status, used)
     }
 
     #[inline]
@@ -171,35 +171,40 @@ impl Gate {
         }
     }
 
-    /// Reserves the least that a call takes, or refuses it.
-    fn reserve(self, cost: Cost) -> Option<Reserved> {
-        let mut trimmed = false;
-        let mut totals = Totals::default();
-        for attempt in 0..=RETRIES {
-            totals = self.card.budget.reserve(self.usage, cost.least);
+    /// Reserves the least that a call takes, or refuses it. A context's cost may be corrected on the way.
+    fn reserve(self, cost: &mut Cost) -> Option<Reserved> {
+        let (mut patience, mut trimmed, mut measured) = (Patience::new(), false, None);
+        let is_first_context =
+            cost.is_context && self.card.is_granted() && self.card.unattributed().contexts == 0;
+        let used = loop {
+            let totals = self.card.budget.reserve(self.usage, cost.least);
             if totals.all() <= self.limit {
                 return Some(Reserved::WithinLimit);
             }
-            let is_alone = totals.processes <= 1 && totals.pending == cost.least;
-            if cost.is_context && is_alone && self.card.is_granted() && self.card.unattributed().contexts == 0
-            {
+            if is_first_context && totals.processes <= 1 && totals.pending == cost.least {
                 return Some(Reserved::Excused);
             }
             self.usage.roll_back(cost.least);
-            let never_fits = totals.committed.saturating_add(cost.least) > self.limit;
-            if attempt > 0 && never_fits && !(cost.is_context && totals.committed == 0) {
-                // The driver, too, takes back a process's cached memory before it fails.
-                if core::mem::replace(&mut trimmed, true) || self.card.container.is_observing() {
-                    break;
+            match measured {
+                Some(used)
+                    if cost.least.saturating_add(used) > self.limit && !(is_first_context && used == 0) =>
+                {
+                    // The driver, too, takes back a process's cached memory before it fails.
+                    if core::mem::replace(&mut trimmed, true) || self.card.container.is_observing() {
+                        break used;
+                    }
+                    pools::trim_all(self.card, cost.pool);
                 }
-                pools::trim_all(self.card, cost.pool);
-            } else if attempt > 0 {
-                pause(attempt);
+                Some(used) if !patience.pause() => break used,
+                _ => {}
             }
-            reconcile(self.card);
+            if cost.is_context {
+                cost.least = contexts::measured_cost(self.card, &mut patience);
+            }
+            measured = Some(reconcile(self.card));
             self.card.container.check().ok()?;
-        }
-        if self.refuse(cost.least, totals.committed) {
+        };
+        if self.refuse(cost.least, used) {
             return None;
         }
         self.card.budget.reserve(self.usage, cost.least);
@@ -207,21 +212,21 @@ impl Gate {
     }
 
     fn review(self, bytes: u64, undo: &dyn Fn()) -> Status {
-        for attempt in 1..=RETRIES {
-            reconcile(self.card);
+        let mut patience = Patience::new();
+        let used = loop {
+            let used = reconcile(self.card);
             if self.fits_now() {
                 return Status::SUCCESS;
             }
-            if self.excess() > 0 {
-                break;
+            if used > self.limit || !patience.pause() {
+                break used;
             }
-            pause(attempt);
-        }
+        };
         if let Err(error) = self.card.container.check() {
             driver::relaxed(undo);
             return error;
         }
-        if !self.refuse(bytes, self.card.budget.totals().committed.saturating_sub(bytes)) {
+        if !self.refuse(bytes, used.saturating_sub(bytes)) {
             return Status::SUCCESS;
         }
         driver::relaxed(undo);
@@ -231,11 +236,6 @@ impl Gate {
 
     fn fits_now(self) -> bool {
         self.card.container.check().is_ok() && self.card.budget.totals().all() <= self.limit
-    }
-
-    fn excess(self) -> u64 {
-        let used = self.card.container.check().map_or(u64::MAX, |()| self.card.budget.totals().committed);
-        used.saturating_sub(self.limit)
     }
 
     fn has_promises(self) -> bool {
@@ -261,9 +261,4 @@ impl Gate {
         }
         !container.is_observing()
     }
-}
-
-/// Of two calls that each stood back for the other, one should come back first.
-fn pause(attempt: u32) {
-    sys::sleep(scatter(sys::now()) % (FIRST_PAUSE << attempt));
 }

@@ -159,7 +159,7 @@ pub fn pitched(
 ) -> Status {
     let bytes = if pitch.is_null() { 0 } else { cost::pitched_bytes(width as u64, height as u64) };
     let status = block(container, address, bytes, call);
-    if status.is_ok() && container.elastic.as_ref().is_some_and(|elastic| elastic.owns(address.get())) {
+    if status.is_ok() && container.is_elastic(address.get()) {
         pitch.set(cost::pitched_bytes(width as u64, 1));
     }
     status

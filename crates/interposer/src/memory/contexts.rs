@@ -4,15 +4,14 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use aliquot_cuda_abi::cuda::{Context, Device, DeviceAttribute, GreenContext, Status};
 use aliquot_limits::MIB;
-use aliquot_pacer::{MILLISECOND, SECOND};
 
 use super::holdings::CONTEXT_OVERHEAD;
+use super::patience::Patience;
 use super::{Cost, admit, allocations};
 use crate::card::Card;
 use crate::container::Container;
 use crate::driver::{self, raw};
 use crate::hooks::Out;
-use crate::sys;
 
 /// Most of a context is a stack for every thread that the card can run. This guess serves until one is measured.
 const GUESS_PER_MULTIPROCESSOR: u64 = 4 * MIB;
@@ -45,27 +44,22 @@ fn with_card(
     }
 }
 
-/// A context that has just been made is soon measured, so no other is refused on the guess alone.
-fn await_first_measurement(card: &'static Card) {
-    let is_short_by_guess = || {
-        let used = card.budget.totals().all();
-        let wanted = used.saturating_add(expected_cost(card) + CONTEXT_OVERHEAD);
-        card.record.context_bytes.load(Relaxed) == 0
-            && used > 0
-            && card.limit().is_some_and(|limit| wanted > limit)
-    };
-    let deadline = sys::now() + 2 * SECOND;
-    while sys::now() < deadline && card.container.check().is_ok() && is_short_by_guess() {
-        sys::sleep(5 * MILLISECOND);
-    }
+fn least_cost(card: &Card) -> u64 {
+    expected_cost(card) + CONTEXT_OVERHEAD
+}
+
+/// What a context takes, once any that is being made has been measured, so that none is refused on a guess.
+pub(super) fn measured_cost(card: &Card, patience: &mut Patience) -> u64 {
+    let is_unmeasured = || card.record.context_bytes.load(Relaxed) == 0 && card.budget.totals().all() > 0;
+    while card.container.check().is_ok() && is_unmeasured() && patience.pause() {}
+    least_cost(card)
 }
 
 fn admit_context(card: &'static Card, call: impl Fn() -> Status, undo: impl Fn()) -> Status {
     if let Some(Err(error)) = card.container.elastic.as_ref().map(|elastic| elastic.settle_on(card)) {
         return error;
     }
-    await_first_measurement(card);
-    let least = expected_cost(card) + CONTEXT_OVERHEAD;
+    let least = least_cost(card);
     // The first may go unmeasured for now, so that the program does not wait for NVML to start.
     let most = (card.unattributed().contexts == 0).then_some(least);
     let status = admit(card, Cost { least, most, is_context: true, ..Cost::default() }, call, undo);

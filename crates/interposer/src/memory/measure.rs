@@ -11,10 +11,13 @@ use crate::card::Card;
 use crate::{nvml, sys};
 
 /// Drops dead processes, and measures every live one of the container, so that none waits for another.
-pub fn reconcile(card: &'static Card) {
+///
+/// Gives what the container really held at that moment. The ledger may say more, since an allocation that
+/// is under way can be in both the driver's figure and its own reservation.
+pub fn reconcile(card: &'static Card) -> u64 {
     let container = card.container;
     if container.check_now().is_err() {
-        return;
+        return u64::MAX;
     }
     exports::release_unreferenced(container);
     if let Some(slot) = container.slot() {
@@ -25,17 +28,28 @@ pub fn reconcile(card: &'static Card) {
         identify::find_self(card);
     }
     // Losing to another measurement is rare, and that one may have been made too early.
-    let _ = (0..4).any(|_| measure(card));
+    let mut used = u64::MAX;
+    for _ in 0..4 {
+        let Some(measurement) = measure(card) else { return u64::MAX };
+        used = measurement.used;
+        if measurement.is_recorded {
+            break;
+        }
+    }
+    used
 }
 
 pub fn figure_of(processes: &[ProcessInfoV1], pid: u32) -> Option<u64> {
     processes.iter().filter(|process| process.pid == pid).map(|process| process.used_bytes).max()
 }
 
-fn measure(card: &'static Card) -> bool {
-    if card.container.check().is_err() {
-        return true;
-    }
+struct Measurement {
+    used: u64,
+    is_recorded: bool,
+}
+
+fn measure(card: &'static Card) -> Option<Measurement> {
+    card.container.check().ok()?;
     let mut readings: Vec<(&Usage, Reading, Option<u32>)> = Vec::new();
     for (_, usage) in card.budget.live() {
         sys::push(&mut readings, (usage, usage.read(), usage.driver_pid()));
@@ -43,14 +57,13 @@ fn measure(card: &'static Card) -> bool {
     let (asked, contexts) = (card.asked(), card.unattributed().contexts);
     let needs_list = readings.iter().any(|(.., pid)| pid.is_some());
     let processes = needs_list.then(|| nvml::processes(card.uuid)).flatten();
-    if card.container.check().is_err() {
-        return true;
-    }
+    card.container.check().ok()?;
     let measured = |usage: &Usage, pid: Option<u32>| {
         let is_own = card.usage().is_some_and(|own| core::ptr::eq(own, usage));
         match processes.as_ref().zip(pid).and_then(|(processes, pid)| figure_of(processes, pid)) {
             Some(bytes) if is_own && contexts > 0 => {
-                contexts::learn_cost(card, bytes.saturating_sub(asked) / contexts);
+                // What was freed meanwhile may be missing from the figure.
+                contexts::learn_cost(card, bytes.saturating_sub(asked.min(card.asked())) / contexts);
                 Some(bytes)
             }
             // The driver lists no process that has no context. After one bad answer, the last good one stands.
@@ -61,18 +74,21 @@ fn measure(card: &'static Card) -> bool {
         }
     };
     // Shared memory passes from one process's figure to another's: raise before lowering.
-    let mut settled = true;
+    let mut is_recorded = true;
     for raising in [true, false] {
         for &(usage, before, pid) in &readings {
             match measured(usage, pid) {
                 Some(bytes) if bytes != before.bytes() && (bytes > before.bytes()) == raising => {
-                    settled &= usage.settle(before, bytes);
+                    is_recorded &= usage.settle(before, bytes);
                 }
                 _ => {}
             }
         }
     }
-    settled
+    let used = readings.iter().map(|&(usage, before, pid)| {
+        measured(usage, pid).unwrap_or(before.bytes()).saturating_add(usage.unattributed())
+    });
+    Some(Measurement { used: used.fold(0, u64::saturating_add), is_recorded })
 }
 
 pub fn warn_of_estimates(card: &Card) {

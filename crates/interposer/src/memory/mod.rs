@@ -16,6 +16,7 @@ pub mod graphs;
 mod holdings;
 mod identify;
 mod measure;
+mod patience;
 pub mod pools;
 pub mod sizes;
 

@@ -134,3 +134,28 @@ fn contexts_that_fit_may_start_together() {
     puppets.iter_mut().for_each(|puppet| puppet.send("start 0 1"));
     assert_eq!(puppets.each_mut().map(|puppet| puppet.answer()[0]), [0; 8]);
 }
+
+#[test]
+fn no_context_is_refused_on_the_guess_at_its_cost() {
+    let machine = machine!(CARD);
+    for round in 0..20 {
+        // The guess is 528 MiB.
+        let mut puppets = [0; 4].map(|_| machine.spawn(&round.to_string(), "MEMORY_LIMIT=450m"));
+        puppets.iter_mut().for_each(|puppet| _ = puppet.must("init"));
+        puppets.iter_mut().for_each(|puppet| puppet.send("start 0 1"));
+        assert_eq!(puppets.each_mut().map(|puppet| puppet.answer()[0]), [0; 4], "round {round}");
+    }
+}
+
+#[test]
+fn what_fits_is_never_refused_for_a_neighbours_allocation_under_way() {
+    let machine = machine!(CARD);
+    let [mut other, mut own] = [0; 2].map(|_| machine.start("a", LIMIT));
+    other.must("churn 750");
+    for _ in 0..500 {
+        for command in ["take plain 8", "take library 0", "free"] {
+            own.must(command);
+        }
+    }
+    assert_eq!(own.errors() + &other.errors(), "");
+}

@@ -156,19 +156,22 @@ COMMAND(cycle_pool) {
   return CUDA_SUCCESS;
 }
 
+static long churn_mib;
+
 static void *churn(void *context) {
   cuCtxSetCurrent(context);
   for (unsigned turn = 0;; turn++) {
     CUdeviceptr address;
-    if (!cuMemAlloc(&address, (1 + turn % 8) * MIB)) cuMemFree(address);
+    if (!cuMemAlloc(&address, (churn_mib ? churn_mib : 1 + turn % 8) * MIB)) cuMemFree(address);
     if (turn % 16 == 0) usleep(100);
   }
 }
 
-// Allocates and frees up to 8 MiB for ever, on another thread.
+// Allocates and frees `a` MiB, or else up to 8, for ever, on another thread.
 COMMAND(churn) {
   CUcontext context;
   TRY(cuCtxGetCurrent(&context));
+  churn_mib = a;
   return pthread_create(&(pthread_t){0}, NULL, churn, context);
 }
 
