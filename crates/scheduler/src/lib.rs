@@ -10,7 +10,6 @@ pub mod explain;
 mod index;
 mod lease;
 mod metrics;
-mod notices;
 mod objects;
 mod options;
 mod term;
@@ -28,7 +27,6 @@ use tokio::net::TcpListener;
 pub use options::{Options, PlacementPolicy};
 
 use api::Writer;
-use notices::Notices;
 use term::Extender;
 
 pub async fn run(options: Options) -> anyhow::Result<()> {
@@ -43,9 +41,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         .with_context(|| format!("cannot listen on port {}", options.port))?;
 
     let events = service.events(client.clone());
-    let (notices, posting) = Notices::new(events.clone());
-    service.spawn("notices", posting);
-    let extender = Arc::new(Extender::new(Writer::new(client.clone()), events, notices));
+    let extender = Arc::new(Extender::new(Writer::new(client.clone()), events));
     metrics::register(service.registry(), extender.clone());
     let ready = service.readiness("the API server");
     service.spawn("leadership", lease::follow(extender.clone(), client, options, ready));

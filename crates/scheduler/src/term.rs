@@ -17,7 +17,6 @@ use crate::api::Writer;
 use crate::chores;
 use crate::index::Index;
 use crate::metrics::Metrics;
-use crate::notices::Notices;
 
 const WATCH_RETRY: Duration = Duration::from_secs(1);
 /// Nodes, pods, quotas and disruption budgets.
@@ -27,7 +26,6 @@ const WATCHES: usize = 4;
 pub struct Extender {
     pub writer: Writer,
     pub events: Events,
-    pub notices: Notices,
     pub metrics: Metrics,
     /// `None` on a standby, and until a new leader's first lists are complete.
     pub serving: watch::Sender<Option<Arc<Term>>>,
@@ -50,8 +48,8 @@ impl Term {
 }
 
 impl Extender {
-    pub fn new(writer: Writer, events: Events, notices: Notices) -> Self {
-        Self { writer, events, notices, metrics: Metrics::default(), serving: watch::Sender::new(None) }
+    pub fn new(writer: Writer, events: Events) -> Self {
+        Self { writer, events, metrics: Metrics::default(), serving: watch::Sender::new(None) }
     }
 
     pub fn is_serving(&self, term: &Arc<Term>) -> bool {

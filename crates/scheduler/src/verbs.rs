@@ -148,7 +148,11 @@ async fn send_binding(
     let Write { request, cards, left, .. } = write;
     if !request.is_empty() {
         info!(%pod, request, %node, on = cards, left, "placed");
-        extender.notices.granted(pod, format!("{request} on {node} {cards}, leaving {left}"));
+        extender.events.routine(
+            pod.object(),
+            "Granted",
+            format!("{request} on {node} {cards}, leaving {left}"),
+        );
     }
     Ok(())
 }

@@ -12,16 +12,24 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{Api, PostParams};
 use tokio::sync::mpsc;
+use tokio::time::sleep;
 use tracing::{debug, warn};
 
 const QUEUE_LENGTH: usize = 4096;
+const ROUTINE_QUEUE_LENGTH: usize = 16_384;
+/// Between two routine events. If more arrived in that time, a burst is going on, and the longer pause follows.
+const PAUSE: Duration = Duration::from_millis(40);
+const BURST_PAUSE: Duration = Duration::from_millis(200);
 const REPEAT_AFTER: Duration = Duration::from_secs(300);
 const POST_LIMIT: Duration = Duration::from_secs(10);
 const MESSAGE_BYTES: usize = 1024;
 
 /// Posts events without making the caller wait. Events are best effort: a full queue drops them.
 #[derive(Clone)]
-pub struct Events(mpsc::Sender<Notice>);
+pub struct Events {
+    prompt: mpsc::Sender<Notice>,
+    routine: mpsc::Sender<Notice>,
+}
 
 struct Notice {
     about: ObjectReference,
@@ -33,47 +41,63 @@ struct Notice {
 impl Events {
     /// A handle whose events go nowhere, for work that has no cluster.
     pub fn discard() -> Self {
-        Self(mpsc::channel(1).0)
+        Self { prompt: mpsc::channel(1).0, routine: mpsc::channel(1).0 }
     }
 
     /// `about` comes from `kube::Resource::object_ref`.
     pub fn normal(&self, about: ObjectReference, reason: &'static str, message: impl Into<String>) {
-        self.send(Notice { about, kind: "Normal", reason, message: message.into() });
+        Notice { about, kind: "Normal", reason, message: message.into() }.queue(&self.prompt);
     }
 
     pub fn warning(&self, about: ObjectReference, reason: &'static str, message: impl Into<String>) {
-        self.send(Notice { about, kind: "Warning", reason, message: message.into() });
+        Notice { about, kind: "Warning", reason, message: message.into() }.queue(&self.prompt);
     }
 
-    fn send(&self, notice: Notice) {
-        let reason = notice.reason;
-        if self.0.try_send(notice).is_err() {
-            debug!(reason, "dropped an event");
-        }
+    /// A normal event that may be late. It costs the API server as much as the work that it tells of, so
+    /// in a burst the work goes first.
+    pub fn routine(&self, about: ObjectReference, reason: &'static str, message: impl Into<String>) {
+        Notice { about, kind: "Normal", reason, message: message.into() }.queue(&self.routine);
     }
 
     pub(crate) fn new(
         client: kube::Client,
         component: &'static str,
     ) -> (Self, impl Future<Output = anyhow::Result<()>>) {
-        let (sender, mut queue) = mpsc::channel::<Notice>(QUEUE_LENGTH);
+        let (prompt, mut prompt_queue) = mpsc::channel(QUEUE_LENGTH);
+        let (routine, mut routine_queue) = mpsc::channel(ROUTINE_QUEUE_LENGTH);
         let poster = async move {
-            let mut recent = Recent::default();
-            while let Some(notice) = queue.recv().await {
-                let key = recent.key(&notice);
-                if recent.holds(key, Instant::now()) {
-                    continue;
+            let post_prompt = async {
+                let mut recent = Recent::default();
+                while let Some(notice) = prompt_queue.recv().await {
+                    post_if_news(&client, component, &mut recent, notice).await;
                 }
-                let reason = notice.reason;
-                match post(&client, notice.into_event(component)).await {
-                    Ok(()) => recent.insert(key, Instant::now()),
-                    Err(error) => warn!(reason, error = %error, "cannot post an event"),
+            };
+            let post_routine = async {
+                let mut recent = Recent::default();
+                while let Some(notice) = routine_queue.recv().await {
+                    let waiting = routine_queue.len();
+                    tokio::join!(post_if_news(&client, component, &mut recent, notice), sleep(PAUSE));
+                    if routine_queue.len() > waiting {
+                        sleep(BURST_PAUSE).await;
+                    }
                 }
-            }
+            };
+            tokio::join!(post_prompt, post_routine);
             // Having nobody left to post for is no reason to stop the service.
             std::future::pending().await
         };
-        (Self(sender), poster)
+        (Self { prompt, routine }, poster)
+    }
+}
+
+async fn post_if_news(client: &kube::Client, component: &str, recent: &mut Recent, notice: Notice) {
+    let (key, reason) = (recent.key(&notice), notice.reason);
+    if recent.holds(key, Instant::now()) {
+        return;
+    }
+    match post(client, notice.into_event(component)).await {
+        Ok(()) => recent.insert(key, Instant::now()),
+        Err(error) => warn!(reason, error = %error, "cannot post an event"),
     }
 }
 
@@ -86,6 +110,13 @@ async fn post(client: &kube::Client, event: Event) -> anyhow::Result<()> {
 }
 
 impl Notice {
+    fn queue(self, queue: &mpsc::Sender<Self>) {
+        let reason = self.reason;
+        if queue.try_send(self).is_err() {
+            debug!(reason, "dropped an event");
+        }
+    }
+
     fn into_event(mut self, component: &str) -> Event {
         let now = Timestamp::now();
         let object = self.about.name.as_deref().unwrap_or(component);
