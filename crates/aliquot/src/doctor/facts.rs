@@ -50,8 +50,8 @@ pub struct Workload {
 }
 
 pub struct Refusal {
-    /// The user's rights or another policy stopped it, which says nothing about the webhook.
-    pub not_ours: bool,
+    /// The API server's status code, if it answered.
+    pub code: Option<u16>,
     pub message: String,
 }
 
@@ -149,13 +149,13 @@ async fn try_a_pod(client: &Client, namespace: &str, resource: &str) -> Result<P
             }],
         },
     });
-    let pod: Pod = serde_json::from_value(pod)
-        .map_err(|error| Refusal { not_ours: false, message: error.to_string() })?;
+    let pod: Pod =
+        serde_json::from_value(pod).map_err(|error| Refusal { code: None, message: error.to_string() })?;
     let dry_run = PostParams { dry_run: true, ..PostParams::default() };
     match Api::namespaced(client.clone(), namespace).create(&dry_run, &pod).await {
         Ok(admitted) => Ok(admitted.spec.unwrap_or_default()),
         Err(error) => Err(Refusal {
-            not_ours: matches!(&error, kube::Error::Api(status) if matches!(status.code, 403 | 404) || !status.message.contains("aliquot.dev")),
+            code: if let kube::Error::Api(status) = &error { Some(status.code) } else { None },
             message: cluster::describe(&error),
         }),
     }

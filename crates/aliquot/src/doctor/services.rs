@@ -1,5 +1,6 @@
 //! The checks of the control plane.
 
+use super::facts::Refusal;
 use super::{Facts, Finding, some_of};
 
 const OLDEST_KUBERNETES: (u32, u32) = (1, 29);
@@ -63,7 +64,7 @@ pub fn webhook(facts: &Facts) -> Option<Finding> {
                  restores the MutatingWebhookConfiguration.",
             ),
         },
-        Err(refusal) if refusal.not_ours => Finding::warning(
+        Err(refusal) if is_by_others(refusal) => Finding::warning(
             format!("not checked: {}", refusal.message),
             "Choose a namespace in which you may create a GPU pod, with -n.",
         ),
@@ -75,6 +76,11 @@ pub fn webhook(facts: &Facts) -> Option<Finding> {
             ),
         ),
     })
+}
+
+/// The user's rights or another policy stopped the pod, which says nothing about the webhook.
+fn is_by_others(refusal: &Refusal) -> bool {
+    refusal.code.is_some_and(|code| matches!(code, 403 | 404) || !refusal.message.contains("aliquot.dev"))
 }
 
 pub fn certificate(facts: &Facts) -> Option<Finding> {
@@ -130,7 +136,7 @@ mod tests {
 
     use super::*;
     use crate::doctor::Status::{Failed, Ok as Fine, Warning};
-    use crate::doctor::facts::{Refusal, Workload};
+    use crate::doctor::facts::Workload;
 
     #[test]
     fn the_scheduler_may_lag_one_release_and_never_lead() {
@@ -152,14 +158,20 @@ mod tests {
 
     #[test]
     fn a_refused_trial_is_blamed_on_the_right_part() {
-        let statuses = |not_ours, message: &str| {
-            let trial = Some(Err(Refusal { not_ours, message: message.into() }));
+        let statuses = |code, message: &str| {
+            let trial = Some(Err(Refusal { code, message: message.into() }));
             let facts = Facts { trial, certificate_days: Some(Ok(300)), ..Facts::default() };
             [webhook(&facts), certificate(&facts)].map(|finding| finding.unwrap().status)
         };
-        assert_eq!(statuses(true, "pods is forbidden"), [Warning, Fine]);
-        assert_eq!(statuses(false, "connection refused"), [Failed, Fine]);
-        assert_eq!(statuses(false, "x509: certificate signed by unknown authority"), [Failed, Failed]);
+        let call = r#"failed calling webhook "pods.aliquot.dev""#;
+        assert_eq!(statuses(Some(403), "pods is forbidden"), [Warning, Fine]);
+        assert_eq!(
+            statuses(Some(400), r#"admission webhook "images.example.com" denied the request"#),
+            [Warning, Fine]
+        );
+        assert_eq!(statuses(None, "connection reset"), [Failed, Fine]);
+        assert_eq!(statuses(Some(500), &format!("{call}: connection refused")), [Failed, Fine]);
+        assert_eq!(statuses(Some(500), &format!("{call}: x509: unknown authority")), [Failed, Failed]);
     }
 
     #[test]
