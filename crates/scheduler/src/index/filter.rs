@@ -71,7 +71,13 @@ impl Index {
 
         let concerns = pod.preference_keys().chain(self.influences.keys_for(pod)).collect();
         let best_of_kind = self.shortlist(&demand, &concerns, nodes);
-        let best = best_of_kind.iter().min().and_then(|&(_, name)| {
+        if best_of_kind.len() > 1 {
+            self.offered = best_of_kind.iter().map(|&(cost, name)| (fingerprint(name), cost)).collect();
+            self.set_step(&uid, Step::Queued);
+            self.undecided = Some(uid);
+            return Verdict::Fits(best_of_kind.into_iter().map(|(_, name)| name).collect());
+        }
+        let best = best_of_kind.first().and_then(|&(_, name)| {
             let node = self.books.node(name)?;
             Some((name, node, place(&node.state, &demand, &mut *self.scorer)?))
         });
@@ -83,12 +89,6 @@ impl Index {
             }
             return Verdict::Refused(self.refuse(pod, &demand, nodes, held, now));
         };
-        if best_of_kind.len() > 1 {
-            self.offered = best_of_kind.iter().map(|&(cost, name)| (fingerprint(name), cost)).collect();
-            self.set_step(&uid, Step::Queued);
-            self.undecided = Some(uid);
-            return Verdict::Fits(best_of_kind.into_iter().map(|(_, name)| name).collect());
-        }
         let grants = placement.grants(&node.state, &demand, self.settings.mode, self.settings.compute_policy);
         self.rebook(&uid, Some(Booking::of(node, &demand, &placement)));
         self.set_step(&uid, Step::Reserved { grants, until: now + RESERVATION });
