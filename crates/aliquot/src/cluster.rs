@@ -37,9 +37,17 @@ pub struct Connection {
 impl Connection {
     pub async fn open(&self) -> anyhow::Result<Client> {
         let chosen = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
+        let unusable = || match &self.context {
+            Some(context) => format!("cannot use the context {context:?}"),
+            None => "cannot use the kubeconfig".into(),
+        };
         let mut config = match &self.kubeconfig {
-            Some(path) => Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &chosen).await?,
-            None if self.context.is_some() => Config::from_kubeconfig(&chosen).await?,
+            Some(path) => Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &chosen)
+                .await
+                .with_context(unusable)?,
+            None if self.context.is_some() => {
+                Config::from_kubeconfig(&chosen).await.with_context(unusable)?
+            }
             None => Config::infer().await.context("cannot find a kubeconfig")?,
         };
         config.connect_timeout = Some(PATIENCE);

@@ -3,6 +3,7 @@
 mod cluster;
 mod completions;
 mod doctor;
+mod explain;
 mod output;
 mod run;
 mod top;
@@ -33,7 +34,7 @@ enum Command {
     /// Choose cards for pods, as an extender of kube-scheduler
     Scheduler(aliquot_scheduler::Options),
     /// Say which cards a pod got, or why each node has no room for it
-    Explain(aliquot_scheduler::explain::Options),
+    Explain(explain::Options),
     /// Show each card's and each container's granted and used memory and share
     Top(top::Options),
     /// Check an installation, and say how to fix what is wrong
@@ -80,7 +81,7 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Node(options) => block_on(aliquot_node::run(options))?,
         Command::Webhook(options) => block_on(aliquot_webhook::run(options))?,
         Command::Scheduler(options) => block_on(aliquot_scheduler::run(options))?,
-        Command::Explain(options) => block_on(aliquot_scheduler::explain::run(options))?,
+        Command::Explain(options) => block_on(explain::run(options))?,
         Command::Top(options) => block_on(top::run(options))?,
         Command::Doctor(options) => return block_on(doctor::run(options)),
         Command::Completions { shell } => _ = output::print(completions::script(shell, Cli::command()))?,

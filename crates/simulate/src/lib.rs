@@ -21,7 +21,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 pub use policy::Policy;
 use report::Report;
-use trace::Trace;
+use trace::{Pod, Trace};
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
@@ -66,6 +66,11 @@ pub fn run(options: &Options, mut out: impl Write) -> anyhow::Result<()> {
             "{} is an input; write elsewhere",
             path.display()
         );
+    }
+    let mut unmatched = trace.unmatched_pods();
+    if let Some(Pod { name, .. }) = unmatched.next() {
+        let count = 1 + unmatched.count();
+        eprintln!("warning: no node meets the gpu_spec of {count} of the pods, such as {name:?}");
     }
     let mut report = Report::new(options, &trace);
     for run in 0..options.runs {

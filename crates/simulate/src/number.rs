@@ -5,8 +5,8 @@ const AMBIGUOUS: &str = "the separator could mark thousands or decimals; save th
 
 /// Reads `64000`, `64000.0`, `64,000`, `64 000`, `1.064.000`, `64000,00` and `6.4E+04`.
 ///
-/// A file with commas between its cells comes from a locale in which a comma never marks decimals.
-pub fn whole_number(cell: &str, comma_groups: bool) -> Result<u64, &'static str> {
+/// The delimiter tells the locale: with commas between cells a comma marks thousands, and with semicolons a dot.
+pub fn whole_number(cell: &str, delimiter: u8) -> Result<u64, &'static str> {
     let cell = cell.trim_start_matches(['=', '\'', '+']).trim_matches('"');
     if let Ok(number) = cell.parse() {
         return Ok(number);
@@ -22,11 +22,12 @@ pub fn whole_number(cell: &str, comma_groups: bool) -> Result<u64, &'static str>
             zeros.bytes().all(|digit| digit == b'0') && !whole.contains(&cell[whole.len()..][..1])
         })
         .and_then(|(whole, _)| grouped(whole));
+    let may_mark_decimals = |c: char| (c == '.' && delimiter != b';') || (c == ',' && delimiter != b',');
     match (as_whole, as_decimal) {
-        (Some(number), Some(_)) if comma_groups && cell.contains(',') => Ok(number),
+        (Some(number), Some(_)) if delimiter == b',' && cell.contains(',') => Ok(number),
         (Some(_), Some(_)) => Err(AMBIGUOUS),
         // `1.500` is 1500 in Germany, and elsewhere a mistake.
-        (Some(_), None) if cell.matches(if comma_groups { '.' } else { ',' }).count() == 1 => Err(AMBIGUOUS),
+        (Some(_), None) if cell.matches(may_mark_decimals).count() == 1 => Err(AMBIGUOUS),
         (whole, decimal) => whole.or(decimal).ok_or(NOT_WHOLE),
     }
 }
@@ -63,26 +64,31 @@ mod tests {
             "6.4E+04",
         ] {
             assert_eq!(
-                (whole_number(cell, true), whole_number(cell, false)),
+                (whole_number(cell, b','), whole_number(cell, b';')),
                 (Ok(64_000), Ok(64_000)),
                 "{cell}"
             );
         }
-        assert_eq!(whole_number("64,000", true), Ok(64_000));
-        assert_eq!(whole_number("262.144", false), Ok(262_144));
-        assert_eq!(whole_number("1.064.000", true), Ok(1_064_000));
-        assert_eq!(whole_number("0.000", true), Ok(0));
+        assert_eq!(whole_number("64,000", b','), Ok(64_000));
+        assert_eq!(whole_number("262.144", b';'), Ok(262_144));
+        assert_eq!(whole_number("1.064.000", b','), Ok(1_064_000));
+        assert_eq!(whole_number("0.000", b','), Ok(0));
     }
 
     #[test]
     fn nothing_is_guessed() {
-        for (cell, comma_groups) in
-            [("64.000", true), ("64.000", false), ("64,000", false), ("1.500", true), ("1,500", false)]
-        {
-            assert_eq!(whole_number(cell, comma_groups), Err(AMBIGUOUS), "{cell}");
+        for (cell, delimiter) in [
+            ("64.000", b','),
+            ("64.000", b';'),
+            ("64,000", b';'),
+            ("1.500", b','),
+            ("1,500", b';'),
+            ("512.125", b'\t'),
+        ] {
+            assert_eq!(whole_number(cell, delimiter), Err(AMBIGUOUS), "{cell}");
         }
         for cell in ["", "-1", "0.5", "0.460", "1,5", "12,34,5", "four", "4k", "NaN", "1e-1", "50%", "."] {
-            assert_eq!(whole_number(cell, true), Err(NOT_WHOLE), "{cell}");
+            assert_eq!(whole_number(cell, b','), Err(NOT_WHOLE), "{cell}");
         }
     }
 }

@@ -44,13 +44,14 @@ pub fn read<T>(
             let count = header.columns.iter().filter(|column| is_named(column, name)).count();
             ensure!(count <= 1, "the header has {count} columns named {name}; keep one");
         }
-        let mut rows = Vec::new();
+        let (mut rows, mut sums) = (Vec::new(), Sums::new(required));
         for (line, record) in records(&text, header.delimiter).skip(header.records) {
             let record = record?;
             let row = Row { header: &header, record: &record, line };
             if row.is_data() {
                 rows.push(
                     row.check_width()
+                        .and_then(|()| sums.add(&row))
                         .and_then(|()| read_row(&row))
                         .with_context(|| format!("line {line}"))?,
                 );
@@ -70,7 +71,7 @@ impl Row<'_> {
     }
 
     pub fn number(&self, column: &str, most: u64) -> anyhow::Result<u64> {
-        match whole_number(self.text(column), self.header.delimiter == b',') {
+        match whole_number(self.text(column), self.header.delimiter) {
             Ok(number) if number <= most => Ok(number),
             Ok(_) => Err(self.fault(column, format_args!("the most is {most}"))),
             Err(problem) => Err(self.fault(column, problem)),
@@ -106,11 +107,32 @@ impl Row<'_> {
                     || !cell.contains('\n')),
             "a quote opens here and swallows the rows after it; close it"
         );
-        let first = self.record.iter().find(|cell| !cell.is_empty()).map(column_name).unwrap_or_default();
-        ensure!(
-            !["total", "totals", "sum", "grandtotal"].contains(&first.as_str()),
-            "it is a row of totals; remove it"
-        );
+        Ok(())
+    }
+}
+
+/// Tells a row of totals from data: by its label, or by having none and holding the sums of the rows above.
+struct Sums<'a> {
+    columns: Vec<(&'a str, u64)>,
+    rows: usize,
+}
+
+impl<'a> Sums<'a> {
+    fn new(columns: &[&'a str]) -> Self {
+        Self { columns: columns.iter().map(|&column| (column, 0)).collect(), rows: 0 }
+    }
+
+    fn add(&mut self, row: &Row) -> anyhow::Result<()> {
+        let first = row.record.iter().find(|cell| !cell.is_empty()).map(column_name).unwrap_or_default();
+        let is_labelled = ["total", "totals", "sum", "grandtotal"].contains(&first.as_str());
+        let mut holds_sums = self.rows > 1 && row.record.get(0) == Some("");
+        for (column, sum) in &mut self.columns {
+            let number = row.number(column, u64::MAX).unwrap_or(0);
+            holds_sums &= number == *sum;
+            *sum = sum.saturating_add(number);
+        }
+        self.rows += 1;
+        ensure!(!is_labelled && !holds_sums, "it is a row of totals; remove it");
         Ok(())
     }
 }

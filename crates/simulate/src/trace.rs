@@ -1,5 +1,6 @@
 //! A trace's nodes and pods, as the types that the extender works with.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use aliquot_model::{Card, CardUuid, ContainerRequest, MAX_CARDS, Memory, ModelPattern, PodRequest};
@@ -50,6 +51,15 @@ impl Trace {
         let wants_models = trace.pods.iter().any(|pod| !pod.request.selection.use_models.is_empty());
         ensure!(has_models || !wants_models, "{pods_path} has a gpu_spec, but {nodes_path} names no model");
         Ok(trace)
+    }
+
+    /// The pods whose `gpu_spec` allows no card of the cluster.
+    pub fn unmatched_pods(&self) -> impl Iterator<Item = &Pod> {
+        let cards = self.nodes.iter().flat_map(Node::cards);
+        let models: HashSet<&str> = cards.map(|booked| &*booked.card.model).collect();
+        self.pods
+            .iter()
+            .filter(move |pod| !models.iter().any(|model| pod.request.selection.allows_model(model)))
     }
 
     pub fn capacity_milli(&self) -> u64 {

@@ -1,5 +1,6 @@
 //! The commands that need no cluster, run as a user runs them.
 
+mod mistakes;
 mod plugin;
 mod report;
 mod run;

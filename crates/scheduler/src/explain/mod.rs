@@ -5,7 +5,6 @@
 mod rules;
 
 use std::fmt::{Debug, Write};
-use std::io::Write as _;
 use std::pin::pin;
 use std::time::Instant;
 
@@ -13,9 +12,8 @@ use aliquot_model::{Inventory, PodRequest, ResourceNames, grants, keys};
 use anyhow::{Context, bail};
 use futures::TryStreamExt;
 use k8s_openapi::api::core::v1 as api;
-use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::runtime::watcher::{self, Event, watcher};
-use kube::{Api, Client, Config, Resource};
+use kube::{Api, Client, Resource};
 use serde::de::DeserializeOwned;
 
 use crate::PlacementPolicy;
@@ -29,25 +27,12 @@ pub struct Options {
     /// The pod's namespace [default: the context's]
     #[arg(short, long)]
     pub namespace: Option<String>,
-    /// The kubeconfig file [default: as kubectl finds it]
-    #[arg(long, value_name = "FILE")]
-    pub kubeconfig: Option<std::path::PathBuf>,
-    /// The kubeconfig context to use
-    #[arg(long)]
-    pub context: Option<String>,
     /// The chart's resourceNames, if they were changed, such as gpu=example.com/gpu
     #[arg(long, value_name = "ROLE=NAME,...", default_value = "", hide_default_value = true)]
     pub resource_names: ResourceNames,
 }
 
-pub async fn run(options: Options) -> anyhow::Result<()> {
-    let chosen = KubeConfigOptions { context: options.context.clone(), ..KubeConfigOptions::default() };
-    let config = match &options.kubeconfig {
-        Some(path) => Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &chosen).await?,
-        None if chosen.context.is_some() => Config::from_kubeconfig(&chosen).await?,
-        None => Config::infer().await.context("cannot find a kubeconfig")?,
-    };
-    let client = Client::try_from(config)?;
+pub async fn report(client: &Client, options: Options) -> anyhow::Result<String> {
     let default_namespace = options.namespace.as_deref().unwrap_or(client.default_namespace());
     let (namespace, name) = match options.pod.split_once('/') {
         Some(("pod" | "pods" | "po", name)) => (default_namespace, name),
@@ -58,11 +43,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let Some(full) = found.with_context(|| format!("cannot read pod {namespace}/{name}"))? else {
         bail!("there is no pod {name:?} in the namespace {namespace:?}");
     };
-    let report = explain(&client, &full, options.resource_names).await?;
-    match std::io::stdout().write_all(report.as_bytes()) {
-        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(()),
-    }
+    explain(client, &full, options.resource_names).await
 }
 
 async fn explain(client: &Client, full: &api::Pod, names: ResourceNames) -> anyhow::Result<String> {

@@ -49,6 +49,7 @@ fn a_bad_file_is_refused_with_the_place_and_the_cause() {
         (PODS.replace("T4|A10", "\"T4|A10"), "line 5: a quote opens"),
         (PODS[..PODS.find(",470").unwrap()].into(), "line 5: gpu_milli is \"\""),
         (format!("{PODS}Total,69652,281877,6,3405,\n"), "line 8: it is a row of totals"),
+        (format!("{PODS},69652,281877,6,3405,\n"), "line 8: it is a row of totals"),
         ("cpu_milli,memory_mib,num_gpu,gpu_milli\n1,1,0,0".into(), "asks for a GPU"),
     ];
     for (pods, words) in cases {
