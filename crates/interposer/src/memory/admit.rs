@@ -173,21 +173,22 @@ impl Gate {
 
     /// Reserves the least that a call takes, or refuses it. A context's cost may be corrected on the way.
     fn reserve(self, cost: &mut Cost) -> Option<Reserved> {
-        let (mut patience, mut trimmed, mut measured) = (Patience::new(), false, None);
+        let (mut patience, mut trimmed, mut measured) = (Patience::new(self.card), false, None);
+        let is_context = cost.is_context;
         let is_first_context =
-            cost.is_context && self.card.is_granted() && self.card.unattributed().contexts == 0;
+            || is_context && self.card.is_granted() && self.card.unattributed().contexts == 0;
         let used = loop {
             let totals = self.card.budget.reserve(self.usage, cost.least);
             if totals.all() <= self.limit {
                 return Some(Reserved::WithinLimit);
             }
-            if is_first_context && totals.processes <= 1 && totals.pending == cost.least {
+            if is_first_context() && totals.processes <= 1 && totals.pending == cost.least {
                 return Some(Reserved::Excused);
             }
             self.usage.roll_back(cost.least);
             match measured {
                 Some(used)
-                    if cost.least.saturating_add(used) > self.limit && !(is_first_context && used == 0) =>
+                    if cost.least.saturating_add(used) > self.limit && !(is_first_context() && used == 0) =>
                 {
                     // The driver, too, takes back a process's cached memory before it fails.
                     if core::mem::replace(&mut trimmed, true) || self.card.container.is_observing() {
@@ -199,7 +200,7 @@ impl Gate {
                 _ => {}
             }
             if cost.is_context {
-                cost.least = contexts::measured_cost(self.card, &mut patience);
+                cost.least = contexts::measured_cost(self.card, self.limit, &mut patience)?;
             }
             measured = Some(reconcile(self.card));
             self.card.container.check().ok()?;
@@ -212,7 +213,7 @@ impl Gate {
     }
 
     fn review(self, bytes: u64, undo: &dyn Fn()) -> Status {
-        let mut patience = Patience::new();
+        let mut patience = Patience::new(self.card);
         let used = loop {
             let used = reconcile(self.card);
             if self.fits_now() {

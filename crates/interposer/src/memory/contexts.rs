@@ -48,11 +48,16 @@ fn least_cost(card: &Card) -> u64 {
     expected_cost(card) + CONTEXT_OVERHEAD
 }
 
-/// What a context takes, once any that is being made has been measured, so that none is refused on a guess.
-pub(super) fn measured_cost(card: &Card, patience: &mut Patience) -> u64 {
-    let is_unmeasured = || card.record.context_bytes.load(Relaxed) == 0 && card.budget.totals().all() > 0;
-    while card.container.check().is_ok() && is_unmeasured() && patience.pause() {}
-    least_cost(card)
+/// What a context takes. One that is being made is soon measured, so no other is refused on the guess alone.
+pub(super) fn measured_cost(card: &'static Card, limit: u64, patience: &mut Patience) -> Option<u64> {
+    loop {
+        card.container.check().ok()?;
+        let is_guess = card.record.context_bytes.load(Relaxed) == 0;
+        let (cost, booked) = (least_cost(card), card.budget.totals().all());
+        if !(is_guess && booked > 0 && booked.saturating_add(cost) > limit && patience.pause()) {
+            return Some(cost);
+        }
+    }
 }
 
 fn admit_context(card: &'static Card, call: impl Fn() -> Status, undo: impl Fn()) -> Status {

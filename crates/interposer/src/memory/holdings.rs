@@ -29,6 +29,8 @@ pub struct Holdings {
     pub(super) is_measured: AtomicBool,
     /// When a small allocation from a pool last found the ledger full.
     pub(super) crowded_at: AtomicU64,
+    /// Until when calls wait only briefly for others.
+    pub(super) hurried_until: AtomicU64,
     /// How far calls that cannot be undone have taken the container past its limit.
     pub(super) overshoot: AtomicU64,
     /// How often the process has failed to find itself in NVML's list.

@@ -159,3 +159,13 @@ fn what_fits_is_never_refused_for_a_neighbours_allocation_under_way() {
     }
     assert_eq!(own.errors() + &other.errors(), "");
 }
+
+#[test]
+fn of_threads_that_race_only_one_gets_a_context_above_the_limit() {
+    let machine = machine!("card memory=8Gi");
+    for round in 0..30 {
+        let mut puppet = machine.spawn(&round.to_string(), "MEMORY_LIMIT=400m");
+        puppet.must("init");
+        assert_eq!(puppet.must("race_for_contexts")[0], 1, "round {round}");
+    }
+}

@@ -215,6 +215,19 @@ COMMAND(peek) {
   return cuDevicePrimaryCtxRelease(device);
 }
 
+static void *make_context(void *made) {
+  __atomic_fetch_add((long *)made, cuCtxCreate(&(CUcontext){0}, NULL, 0, 0) == CUDA_SUCCESS, __ATOMIC_RELAXED);
+  return NULL;
+}
+
+// Counts the contexts that eight threads get at once.
+COMMAND(race_for_contexts) {
+  pthread_t threads[8];
+  for (int i = 0; i < 8; i++) pthread_create(&threads[i], NULL, make_context, &out[0]);
+  for (int i = 0; i < 8; i++) pthread_join(threads[i], NULL);
+  return CUDA_SUCCESS;
+}
+
 COMMAND(capture_around_free) {
   CUstream own;
   TRY(cuStreamCreate(&own, CU_STREAM_NON_BLOCKING));
