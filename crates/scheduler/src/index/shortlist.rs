@@ -23,12 +23,15 @@ impl Index {
         nodes: &[&'a str],
     ) -> Vec<(Cost, &'a str)> {
         let (mut best_of_kind, costs) = (Vec::new(), self.quotes.of(demand, self.scorer.edition()));
+        // The time goes to cache misses, which overlap only in short loops.
+        let entries: Vec<_> = nodes.iter().map(|name| self.books.node(name)).collect();
+        let kind_of: Vec<_> =
+            entries.iter().map(|node| node.map_or(0, |node| node.traits.kind(concerns))).collect();
         let (mut kinds, mut scored) = (HashMap::default(), 0);
         let start = self.next_start.checked_rem(nodes.len()).unwrap_or(0);
         for at in (start..nodes.len()).chain(0..start) {
-            let name = nodes[at];
-            let Some(node) = self.books.node(name) else { continue };
-            let kind = kinds.entry(node.traits.kind(concerns));
+            let (name, Some(node)) = (nodes[at], entries[at]) else { continue };
+            let kind = kinds.entry(kind_of[at]);
             if scored == MOST_SCORED {
                 if let Entry::Vacant(kind) = kind
                     && fits(&node.state, demand)
