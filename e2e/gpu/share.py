@@ -12,6 +12,7 @@ from harness import Tenant, check, limits, new_folder
 SETTLE = 1.0
 MEASURE = 3.0
 WITHIN = 2.0
+MOST_CPU = 0.02
 Spans = list[list[float]]
 
 
@@ -73,11 +74,16 @@ def pacer_seconds(load: Load) -> float:
     return sum(int((thread / "schedstat").read_text().split()[0]) for thread in ours) / 1e9
 
 
+def watch_pacers(loads: tuple[Load, ...]) -> Callable[[], float]:
+    """The result gives the part of a core that the busiest pacer has taken since."""
+    began, before = time.monotonic(), [pacer_seconds(load) for load in loads]
+    return lambda: max(pacer_seconds(load) - was for load, was in zip(loads, before)) / (time.monotonic() - began)
+
+
 def check_caps(loads: tuple[Load, ...], seconds: float = MEASURE) -> None:
-    began, cpu_before = time.monotonic(), [pacer_seconds(load) for load in loads]
-    got = percents(loads, seconds)
-    cpu = max(pacer_seconds(load) - before for load, before in zip(loads, cpu_before)) / (time.monotonic() - began)
-    passed = all(abs(percent - (load.share or 0)) <= WITHIN for load, percent in zip(loads, got)) and cpu < 0.02
+    pacing = watch_pacers(loads)
+    got, cpu = percents(loads, seconds), pacing()
+    passed = all(abs(percent - (load.share or 0)) <= WITHIN for load, percent in zip(loads, got)) and cpu < MOST_CPU
     name = " + ".join(f"{load.name}{' ahead' * load.ahead} {load.share}" for load in loads)
     check(name, passed, f"{' + '.join(f'{percent:.1f}' for percent in got)}; pacing took {cpu:.1%} of a core")
 
@@ -143,18 +149,22 @@ def latency() -> Iterator[None]:
     speed = statistics.median(capped_rate / free_rate for free_rate, capped_rate in rates)
     check("inference alone, capped at 40", speed >= 0.95, f"{100 * speed:.1f}")
     times: dict[str, list[float]] = {kind: [] for kind in pairs}
+    cpu: dict[str, list[float]] = {kind: [] for kind in pairs}
     for _ in range(4):
         for kind, (light, heavy) in pairs.items():
-            start = time.monotonic() + 0.3
+            start, pacing = time.monotonic() + 0.3, watch_pacers((light, heavy))
             light.order(0, start + 3)
             heavy.order(0, start + 3)
             times[kind] += [1000 * (to - since) for since, to in light.spans() if since >= start]
             heavy.spans()
+            cpu[kind].append(pacing())
     slowest = {kind: statistics.quantiles(values, n=100)[-1] for kind, values in times.items()}
     for kind, bound in (("low", 1.02), ("high", 1)):
         detail = f"p50 {statistics.median(times[kind]):.2f} and p99 {slowest[kind]:.2f} ms"
         detail += f"; plain time-slicing gives {statistics.median(times['plain']):.2f} and {slowest['plain']:.2f}"
         check(f"inference at {kind} priority", slowest[kind] < bound * slowest["plain"], detail)
+        mean = statistics.mean(cpu[kind])
+        check(f"pacing at {kind} priority", mean < MOST_CPU, f"{mean:.1%} of a core")
 
 
 def plot() -> Iterator[None]:
