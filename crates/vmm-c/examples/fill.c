@@ -8,13 +8,13 @@
 int main(void) {
     for (int round = 0; round < 2; round++) {
         aliquot_vmm_runtime *runtime;
-        aliquot_vmm_pools *pools;
+        aliquot_vmm_pools *pools = NULL;
         void *block;
 
         aliquot_vmm_status status = aliquot_vmm_runtime_create_cuda(0, ALIQUOT_VMM_DEVICE, &runtime);
         if (status == ALIQUOT_VMM_OK) status = aliquot_vmm_pools_create(runtime, &pools);
         while (status == ALIQUOT_VMM_OK) status = aliquot_vmm_allocate(pools, 5 << 20, NULL, &block);
-        if (status != ALIQUOT_VMM_OUT_OF_MEMORY) {
+        if (!pools || status != ALIQUOT_VMM_OUT_OF_MEMORY) {
             fprintf(stderr, "fill: %s\n", aliquot_vmm_last_error());
             return 1;
         }

@@ -50,7 +50,8 @@ fn the_preload_library_charges_each_page_once() {
     let mut fill = example(&rig, "fill");
     assert_eq!(output_of(&mut fill), "1520\n1520\n");
     fill.env("LD_PRELOAD", Path::new(&dist).join("libaliquot.so")).env("CUDA_DEVICE_MEMORY_LIMIT", "1g");
-    let output = output_of(fill.env("TMPDIR", rig.dir()));
+    fill.env("CUDA_DEVICE_MEMORY_SHARED_CACHE", rig.dir().join("ledger")).env("ALIQUOT_CARDS_DIR", rig.dir());
+    let output = output_of(&mut fill);
     // The context leaves 500 MiB of the limit, less whatever margin the library keeps.
     assert_eq!(
         output.lines().filter(|mib| (480..=500).contains(&mib.parse().unwrap())).count(),
