@@ -48,14 +48,24 @@ struct Measurement {
     is_recorded: bool,
 }
 
+/// A live process of the container.
+struct Member<'a> {
+    usage: &'a Usage,
+    before: Reading,
+    pid: Option<u32>,
+    /// The ledger's figure, unless there is a better one.
+    bytes: u64,
+}
+
 fn measure(card: &'static Card) -> Option<Measurement> {
     card.container.check().ok()?;
-    let mut readings: Vec<(&Usage, Reading, Option<u32>)> = Vec::new();
+    let mut members = Vec::new();
     for (_, usage) in card.budget.live() {
-        sys::push(&mut readings, (usage, usage.read(), usage.driver_pid()));
+        let before = usage.read();
+        sys::push(&mut members, Member { usage, before, pid: usage.driver_pid(), bytes: before.bytes() });
     }
     let (asked, contexts) = (card.asked(), card.unattributed().contexts);
-    let needs_list = readings.iter().any(|(.., pid)| pid.is_some());
+    let needs_list = members.iter().any(|member| member.pid.is_some());
     let processes = needs_list.then(|| nvml::processes(card.uuid)).flatten();
     card.container.check().ok()?;
     let measured = |usage: &Usage, pid: Option<u32>| {
@@ -73,22 +83,21 @@ fn measure(card: &'static Card) -> Option<Measurement> {
             figure => figure,
         }
     };
+    let mut used = 0u64;
+    for member in &mut members {
+        member.bytes = measured(member.usage, member.pid).unwrap_or(member.bytes);
+        used = used.saturating_add(member.bytes).saturating_add(member.usage.unattributed());
+    }
     // Shared memory passes from one process's figure to another's: raise before lowering.
     let mut is_recorded = true;
     for raising in [true, false] {
-        for &(usage, before, pid) in &readings {
-            match measured(usage, pid) {
-                Some(bytes) if bytes != before.bytes() && (bytes > before.bytes()) == raising => {
-                    is_recorded &= usage.settle(before, bytes);
-                }
-                _ => {}
+        for &Member { usage, before, bytes, .. } in &members {
+            if bytes != before.bytes() && (bytes > before.bytes()) == raising {
+                is_recorded &= usage.settle(before, bytes);
             }
         }
     }
-    let used = readings.iter().map(|&(usage, before, pid)| {
-        measured(usage, pid).unwrap_or(before.bytes()).saturating_add(usage.unattributed())
-    });
-    Some(Measurement { used: used.fold(0, u64::saturating_add), is_recorded })
+    Some(Measurement { used, is_recorded })
 }
 
 pub fn warn_of_estimates(card: &Card) {
