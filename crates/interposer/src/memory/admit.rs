@@ -178,6 +178,10 @@ impl Gate {
         let is_first_context =
             || is_context && self.card.is_granted() && self.card.unattributed().contexts == 0;
         let used = loop {
+            let is_guess = is_context && contexts::is_cost_guessed(self.card);
+            if is_context {
+                cost.least = contexts::least_cost(self.card);
+            }
             let totals = self.card.budget.reserve(self.usage, cost.least);
             if totals.all() <= self.limit {
                 return Some(Reserved::WithinLimit);
@@ -186,21 +190,18 @@ impl Gate {
                 return Some(Reserved::Excused);
             }
             self.usage.roll_back(cost.least);
-            match measured {
-                Some(used)
-                    if cost.least.saturating_add(used) > self.limit && !(is_first_context() && used == 0) =>
-                {
+            if let Some(used) = measured {
+                // A context that is being made is soon measured, so no other is refused on the guess alone.
+                let may_fit = cost.least.saturating_add(used) <= self.limit
+                    || (is_guess && totals.all() > cost.least)
+                    || (is_first_context() && used == 0);
+                if !(may_fit && patience.pause()) {
                     // The driver, too, takes back a process's cached memory before it fails.
                     if core::mem::replace(&mut trimmed, true) || self.card.container.is_observing() {
                         break used;
                     }
                     pools::trim_all(self.card, cost.pool);
                 }
-                Some(used) if !patience.pause() => break used,
-                _ => {}
-            }
-            if cost.is_context {
-                cost.least = contexts::measured_cost(self.card, self.limit, &mut patience)?;
             }
             measured = Some(reconcile(self.card));
             self.card.container.check().ok()?;

@@ -6,7 +6,6 @@ use aliquot_cuda_abi::cuda::{Context, Device, DeviceAttribute, GreenContext, Sta
 use aliquot_limits::MIB;
 
 use super::holdings::CONTEXT_OVERHEAD;
-use super::patience::Patience;
 use super::{Cost, admit, allocations};
 use crate::card::Card;
 use crate::container::Container;
@@ -44,20 +43,12 @@ fn with_card(
     }
 }
 
-fn least_cost(card: &Card) -> u64 {
+pub(super) fn least_cost(card: &Card) -> u64 {
     expected_cost(card) + CONTEXT_OVERHEAD
 }
 
-/// What a context takes. One that is being made is soon measured, so no other is refused on the guess alone.
-pub(super) fn measured_cost(card: &'static Card, limit: u64, patience: &mut Patience) -> Option<u64> {
-    loop {
-        card.container.check().ok()?;
-        let is_guess = card.record.context_bytes.load(Relaxed) == 0;
-        let (cost, booked) = (least_cost(card), card.budget.totals().all());
-        if !(is_guess && booked > 0 && booked.saturating_add(cost) > limit && patience.pause()) {
-            return Some(cost);
-        }
-    }
+pub(super) fn is_cost_guessed(card: &Card) -> bool {
+    card.record.context_bytes.load(Relaxed) == 0
 }
 
 fn admit_context(card: &'static Card, call: impl Fn() -> Status, undo: impl Fn()) -> Status {
