@@ -11,10 +11,13 @@ const IDLE_LAG: Nanos = 250 * MILLISECOND;
 /// The longest that saved share lets a tenant run above its cap.
 const LONGEST_SPRINT: Nanos = 400 * MILLISECOND;
 /// How far back the share is kept for a tenant that is waiting for its turn.
-const CONTENDED_LAG: Nanos = 400 * MILLISECOND;
+const CONTENDED_LAG: Nanos = 600 * MILLISECOND;
+/// On a full card everybody falls behind. Lag past this fades, so that each loses in proportion to its share.
+const FADING_LAG: Nanos = 250 * MILLISECOND;
+const FADE: Nanos = SECOND;
 /// A stopped tenant starts again once it is owed this much of the card's time: each start wastes a little.
-const SHORTEST_RUN: Nanos = 10 * MILLISECOND;
-const SHORTEST_LAG: Nanos = 8 * MILLISECOND;
+const SHORTEST_RUN: Nanos = 16 * MILLISECOND;
+const SHORTEST_LAG: Nanos = 24 * MILLISECOND;
 const LONGEST_DEBT: Nanos = 3600 * SECOND;
 
 /// What a tenant was promised on one card.
@@ -43,6 +46,7 @@ pub struct Charge {
     /// Wall time for which a launch was held back.
     pub waited: Nanos,
     pub(crate) now: Nanos,
+    pub(crate) elapsed: Nanos,
     pub(crate) paid_for: Nanos,
     pub(crate) oldest_owed: Nanos,
 }
@@ -77,7 +81,10 @@ impl Terms {
 
 impl Charge {
     pub fn pay(&self, paid_until: Nanos) -> Nanos {
-        paid_until.max(self.oldest_owed).saturating_add(self.paid_for).min(self.now + LONGEST_DEBT)
+        let paid_until = paid_until.max(self.oldest_owed);
+        let faded =
+            self.now.saturating_sub(paid_until).saturating_sub(FADING_LAG) * self.elapsed.min(FADE) / FADE;
+        paid_until.saturating_add(faded + self.paid_for).min(self.now + LONGEST_DEBT)
     }
 
     pub fn record(&self, recent_use: u64) -> u64 {
@@ -87,6 +94,15 @@ impl Charge {
 }
 
 impl Account {
+    /// The card's time that the tenant has used beyond its share.
+    pub(crate) fn debt(self, now: Nanos, terms: Terms) -> Nanos {
+        self.paid_until.saturating_sub(now) / 100 * terms.weight()
+    }
+
+    pub(crate) fn has_savings(self, now: Nanos, terms: Terms) -> bool {
+        now.saturating_sub(self.paid_until) >= terms.longest_lag(false) / 2
+    }
+
     pub(crate) fn recent_micros(self, now: Nanos) -> u64 {
         faded(self.recent_use, now)
     }

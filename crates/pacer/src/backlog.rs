@@ -17,8 +17,6 @@ const MOST_LISTED: usize = 1 << 16;
 /// Kernels of unknown cost that may be in flight at once.
 const MOST_TRIALS: u32 = 2;
 const TRIAL_COST: Nanos = MILLISECOND;
-/// The longest time between two looks at a stream.
-const MOST_LATENESS: Nanos = 5 * MILLISECOND;
 /// How long a kernel of unknown cost may turn out to take.
 const LONGEST_TRIAL: Nanos = 300 * MILLISECOND;
 
@@ -38,11 +36,11 @@ pub struct Backlog {
     unmarked_cost: Nanos,
     /// The cost of launches that no [`Load`] has counted yet.
     fresh_cost: Nanos,
-    /// When the oldest unfinished launch became the oldest, and how long it has been served since.
+    /// When the oldest unfinished launch was first seen to be the oldest.
     moved_at: Nanos,
-    served: Nanos,
-    /// How long before `moved_at` that may really have been.
-    lateness: Nanos,
+    /// When it should really have begun, going by the costs of those before it.
+    began_at: Nanos,
+    looked_at: Nanos,
     lesson: Lesson,
     escape_round: u32,
     escaped: u32,
@@ -68,6 +66,8 @@ pub struct Load {
     /// The cost of the launches since the last load.
     pub(crate) launched: Nanos,
     pub(crate) remaining: Nanos,
+    /// How long work stays in flight even if its costs are a good deal too high.
+    pub(crate) sure: Nanos,
     /// The longest that any stream has gone without finishing a launch.
     pub(crate) stuck: Nanos,
     /// The longest launch that may be running.
@@ -131,7 +131,8 @@ impl Backlog {
         }
         self.escaped = self.escaped.saturating_add(1);
         if self.is_empty() {
-            (self.moved_at, self.served, self.lateness) = (now(), 0, 0);
+            let now = now();
+            (self.moved_at, self.began_at, self.looked_at) = (now, now, now);
         }
         if self.unfinished.len() >= MOST_LISTED || self.unfinished.try_reserve(1).is_err() {
             return false;
@@ -158,12 +159,13 @@ impl Backlog {
         if count == 0 {
             return;
         }
-        let span = now.saturating_sub(self.moved_at);
+        let span = now.saturating_sub(self.began_at);
         let mut had_trial = false;
         for Launch { kernel, cost } in self.unfinished.drain(..count as usize) {
             self.queued_cost -= cost.unwrap_or(TRIAL_COST);
+            self.began_at += cost.unwrap_or(0);
             if cost.is_none() {
-                costs.set(kernel, (span + self.lateness) / count);
+                costs.set(kernel, span / count);
                 self.trials -= 1;
                 had_trial = true;
             } else if let Some(cost) = costs.get(kernel) {
@@ -177,14 +179,18 @@ impl Backlog {
         if through > self.marked {
             (self.marked, self.unmarked_cost) = (through.min(self.launched), self.queued_cost);
         }
-        (self.moved_at, self.served, self.lateness) = (now, 0, span.min(MOST_LATENESS));
+        self.began_at = self.began_at.max(self.looked_at).min(now);
+        (self.moved_at, self.looked_at) = (now, now);
     }
 
     /// Adds this stream to a load.
     pub fn add_to(&mut self, load: &mut Load, now: Nanos) {
         load.launched += core::mem::take(&mut self.fresh_cost);
+        self.looked_at = now;
         if let Some(oldest) = self.unfinished.front() {
-            load.remaining = load.remaining.max(self.remaining());
+            let remaining = self.remaining();
+            load.remaining = load.remaining.max(remaining);
+            load.sure = load.sure.max(remaining.saturating_sub(self.queued_cost / 4));
             load.stuck = load.stuck.max(now.saturating_sub(self.moved_at));
             // An unmarked launch hides the end of those before it.
             let longest = self.unfinished.iter().take(MARK_LAUNCHES as usize).filter_map(|l| l.cost).max();
@@ -195,21 +201,21 @@ impl Backlog {
 
     pub(crate) fn serve(&mut self, time: Nanos, stalled: bool) {
         if !self.is_empty() {
-            self.served = self.served.saturating_add(time);
             self.lesson.add_served(time, stalled);
         }
     }
 
     /// How much longer the stream should be busy.
     fn remaining(&self) -> Nanos {
-        // The time served belongs to the launches before the first marker, and to none after it.
+        // The time that has passed belongs to the launches before the first marker, and to none after it.
+        let passed = self.looked_at.saturating_sub(self.began_at);
         let mut first_batch = 0;
         for launch in self.unfinished.iter().take(MARK_LAUNCHES as usize) {
-            if first_batch >= MARK_COST.min(self.served) {
+            if first_batch >= MARK_COST.min(passed) {
                 break;
             }
             first_batch += launch.cost.unwrap_or(TRIAL_COST);
         }
-        self.queued_cost - self.served.min(first_batch)
+        self.queued_cost - passed.min(first_batch)
     }
 }

@@ -66,7 +66,7 @@ pub(crate) struct Lesson {
 
 impl Lesson {
     /// Enough time for several samples.
-    const LENGTH: Nanos = 16_000 * MICROSECOND;
+    const LENGTH: Nanos = 40_000 * MICROSECOND;
 
     pub(crate) fn add_served(&mut self, time: Nanos, stalled: bool) {
         self.served = self.served.saturating_add(time);
@@ -89,7 +89,7 @@ impl Lesson {
         let seen = self.served.clamp(self.expected / 16, most);
         // Near the truth a difference is mostly sampling noise.
         let is_near = (self.expected / 3..self.expected * 3).contains(&seen);
-        let target = if is_near { (3 * self.expected + seen) / 4 } else { seen };
+        let target = if is_near { (self.expected + seen) / 2 } else { seen };
         self.kernels.sort_unstable();
         self.kernels.dedup();
         for &kernel in &self.kernels {

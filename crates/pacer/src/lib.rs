@@ -6,8 +6,8 @@
 //! - a [`Pacer`], which samples whether work is in flight, charges the account, and gives a [`Verdict`];
 //! - a [`Notice`], which it shows to every other process on the card.
 //!
-//! Charges come from the samples. The learned [`Costs`] only keep the queue short, so that closing the
-//! gate takes effect soon. Nothing here reads a clock or calls the driver: time is passed in.
+//! Charges come from the samples. The learned [`Costs`] keep the queue short, so that closing the gate takes
+//! effect soon, and say where few samples will do. Nothing here reads a clock or calls the driver: time is passed in.
 
 #![no_std]
 
@@ -15,17 +15,21 @@ extern crate alloc;
 
 mod account;
 mod backlog;
+mod cadence;
 mod costs;
+mod habit;
 mod meter;
 mod notice;
 mod pacer;
+mod stall;
 mod turn;
 
 pub use account::{Account, Charge, Terms};
 pub use backlog::{Backlog, Load, Room};
 pub use costs::{Costs, Kernel};
 pub use notice::{NOTICE_BYTES, Notice};
-pub use pacer::{Decision, Escape, Pacer, Verdict};
+pub use pacer::{Decision, Pacer, Verdict};
+pub use stall::Escape;
 
 /// A time on the monotonic clock, or a span of it.
 pub type Nanos = u64;

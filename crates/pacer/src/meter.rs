@@ -1,85 +1,99 @@
 //! Turns samples of "is work in flight?" into the card's time.
+//!
+//! Time is cut into periods, and one sample at a random moment stands for each. So their sum is unbiased
+//! however short the kernels are, and however the periods vary.
 
 use crate::{Load, Nanos, Notice};
 
-/// Samples fall at times that the program cannot line up with, so their sum is unbiased however short
-/// its kernels are.
+/// Parts of the card are in thousandths.
+const WHOLE: u64 = 1000;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Period {
+    /// Comes first, and is charged without a look, since a queue is sure to fill it.
+    pub unsampled: Nanos,
+    pub sampled: Nanos,
+}
+
+#[derive(Default)]
 pub(crate) struct Meter {
     random: u64,
     /// `None` while nothing is in flight.
     due: Option<Nanos>,
-    sampled_at: Nanos,
-    period: Nanos,
+    /// The end of the last period that was given a sample, the length sampled, and the charge for the rest.
+    covered_until: Nanos,
+    length: Nanos,
+    unsampled_use: Nanos,
     /// The most that the work seen at and since the last sample should take.
     expected: Nanos,
     /// The cost of launches that have not been charged yet.
     unbilled: Nanos,
+    /// The part of its period that the last sample charged.
+    sampled_part: u64,
+    /// What was charged for time that is being sampled again.
+    refund: Nanos,
     density: u64,
 }
 
 impl Meter {
     pub fn new(seed: u64) -> Self {
-        Self { random: seed | 1, due: None, sampled_at: 0, period: 0, expected: 0, unbilled: 0, density: 500 }
+        Self { random: seed | 1, density: WHOLE / 2, ..Self::default() }
     }
 
     pub fn due(&self) -> Option<Nanos> {
         self.due
     }
 
+    pub fn covered_until(&self) -> Nanos {
+        self.covered_until
+    }
+
     pub fn density(&self) -> u64 {
         self.density
     }
 
-    /// Work begins now. The first sample falls anywhere in one period, and stands for a whole one.
-    pub fn start(&mut self, now: Nanos, period: Nanos) {
-        let due = now + self.random_below(period);
-        (self.due, self.sampled_at, self.period) = (Some(due), due.saturating_sub(period), period);
+    pub fn schedule(&mut self, now: Nanos, period: Period, others: &[Notice]) {
+        let begins = self.covered_until.max(now) + period.unsampled;
+        self.unsampled_use = period.unsampled * deep_part(others, begins - period.unsampled / 2) / WHOLE;
+        self.due = Some(begins + self.random_below(period.sampled));
+        (self.length, self.covered_until) = (period.sampled, begins + period.sampled);
     }
 
-    pub fn stop(&mut self) {
-        self.due = None;
-    }
-
-    pub fn schedule(&mut self, now: Nanos, period: Nanos) {
-        (self.due, self.period) = (Some(now + period * 3 / 4 + self.random_below(period / 2)), period);
-    }
-
-    /// The card's time since the last sample, or `None` if none is due. `others` are the other processes with work in flight.
-    pub fn sample<'a>(
-        &mut self,
-        now: Nanos,
-        load: &Load,
-        deep: bool,
-        others: impl Iterator<Item = &'a Notice> + Clone,
-    ) -> Option<Nanos> {
+    /// The card's time in the current period, or `None` if its sample is not due.
+    pub fn sample(&mut self, now: Nanos, load: &Load, deep: bool, others: &[Notice]) -> Option<Nanos> {
         self.expected = self.expected.saturating_add(load.launched);
         self.unbilled = self.unbilled.saturating_add(load.launched);
-        self.due.filter(|&due| now >= due)?;
-        let gap = now.saturating_sub(self.sampled_at);
-        let on_time = gap.min(2 * self.period);
-        // The process may have been frozen, so for the late part trust the costs and not the clock.
-        let busy = if load.in_flight { on_time } else { 0 } + (gap - on_time).min(self.expected);
-        (self.sampled_at, self.expected) = (now, load.remaining);
+        self.due.take_if(|&mut due| now >= due)?;
+        let late = now.saturating_sub(self.covered_until);
+        let sampled = if load.in_flight { self.length + late.min(self.length) } else { 0 };
+        // The process may have been frozen, so for what is very late trust the costs and not the clock.
+        let busy = sampled + late.saturating_sub(self.length).min(self.expected);
+        (self.covered_until, self.expected) = (self.covered_until + late, load.remaining);
 
-        let sharers = others.clone().count() as u64 + 1;
-        let even = busy / sharers;
-        let used = if sharers == 1 {
-            busy
-        } else if deep {
-            // The driver slices evenly, but a shallow neighbour hands most of its slice back.
-            let shallow = others.filter(|other| !other.deep).map(|other| other.density.min(1000 / sharers));
-            let (count, taken) = shallow.fold((0, 0), |(count, sum), density| (count + 1, sum + density));
-            busy * (1000 - taken) / 1000 / (sharers - count)
-        } else {
-            // Mostly waiting for the others' slices: charge what the launches cost when they ran alone.
-            let used = self.unbilled.clamp(even / 2, even);
-            if let Some(density) = (used * 1000).checked_div(busy) {
-                self.density = (7 * self.density + density) / 8;
-            }
-            used
-        };
-        self.unbilled = self.unbilled.saturating_sub(used).min(2 * self.period);
-        Some(used)
+        let part = if deep { deep_part(others, now) } else { self.shallow_part(others, now, busy) };
+        let used = self.unsampled_use + busy.saturating_mul(part) / WHOLE;
+        self.sampled_part = if load.in_flight { part } else { 0 };
+        self.unbilled = self.unbilled.saturating_sub(used).min(2 * self.length);
+        let refunded = self.refund.min(used);
+        self.refund -= refunded;
+        Some(used - refunded)
+    }
+
+    /// The gate has moved because of the sample just taken, which so says nothing of the rest of its period.
+    pub fn cut_short(&mut self, now: Nanos) {
+        self.refund += self.covered_until.saturating_sub(now) * self.sampled_part / WHOLE;
+        self.covered_until = now;
+    }
+
+    /// A shallow process mostly waits for the others' slices: charge what its launches cost when they ran alone.
+    fn shallow_part(&mut self, others: &[Notice], now: Nanos, busy: Nanos) -> u64 {
+        let even = WHOLE / (busy_at(others, now).count() as u64 + 1);
+        if even == WHOLE || busy == 0 {
+            return even;
+        }
+        let part = (self.unbilled.saturating_mul(WHOLE) / busy).clamp(even / 2, even);
+        self.density = (7 * self.density + part) / 8;
+        part
     }
 
     fn random_below(&mut self, bound: Nanos) -> Nanos {
@@ -88,4 +102,17 @@ impl Meter {
         self.random ^= self.random << 17;
         self.random % bound.max(1)
     }
+}
+
+fn busy_at(others: &[Notice], time: Nanos) -> impl Iterator<Item = &Notice> + Clone {
+    others.iter().filter(move |other| other.is_busy(time))
+}
+
+/// The driver slices evenly, but a shallow neighbour hands most of its slice back.
+fn deep_part(others: &[Notice], time: Nanos) -> u64 {
+    let busy = busy_at(others, time);
+    let sharers = busy.clone().count() as u64 + 1;
+    let shallow = busy.filter(|other| !other.deep).map(|other| other.density.min(WHOLE / sharers));
+    let (count, taken) = shallow.fold((0, 0), |(count, sum), density| (count + 1, sum + density));
+    (WHOLE - taken) / (sharers - count)
 }

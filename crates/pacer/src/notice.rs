@@ -11,6 +11,8 @@ const VERSION: u64 = 1;
 const FRESH: Nanos = 50 * MILLISECOND;
 /// Even an idle process writes its notice more often than this.
 const PRESENT: Nanos = SECOND;
+/// A queue that should have ended already is given this much longer.
+const OVERDUE: Nanos = 2 * MILLISECOND;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Notice {
@@ -86,6 +88,14 @@ impl Notice {
     /// Whether its tenant has booked a share.
     pub fn has_share(&self) -> bool {
         self.has_share
+    }
+
+    /// A process that has given up its turn is busy only until its queue ends.
+    pub(crate) fn is_busy(&self, now: Nanos) -> bool {
+        let has_drained = self.held_since == 0
+            && self.drains_at != 0
+            && now >= self.drains_at.max(self.written_at + OVERDUE);
+        self.in_flight && self.is_fresh(now) && !has_drained
     }
 
     pub(crate) fn is_fresh(&self, now: Nanos) -> bool {

@@ -1,25 +1,16 @@
 //! One process on one card. Each step is [`Pacer::observe`], then the charge, then [`Pacer::decide`].
 
+use crate::cadence::{self, Cadence, HEARTBEAT};
+use crate::habit::{Gate, Habit};
 use crate::meter::Meter;
+use crate::stall::{Escape, StallWatch};
 use crate::turn::{self, Standing, Turn};
-use crate::{Account, Backlog, Charge, Load, MICROSECOND, MILLISECOND, Nanos, Notice, SECOND, Terms};
+use crate::{Account, Backlog, Charge, Load, MILLISECOND, Nanos, Notice, SECOND, Terms};
 
-/// The mean time between samples: alone, in company, and where one tenant is urgent.
-const PERIODS: [Nanos; 3] = [4 * MILLISECOND, 3500 * MICROSECOND, 1250 * MICROSECOND];
-/// How much work a stream may queue in each of those cases, when the tenant can borrow.
-const HORIZONS: [Nanos; 3] = [40 * MILLISECOND, 12 * MILLISECOND, 2 * MILLISECOND];
-/// A waiting process shows at least this often that it is alive.
-const HEARTBEAT: Nanos = 20 * MILLISECOND;
-/// A process is deep if it queues this much, or finishes nothing for this long.
-const DEEP_QUEUE: Nanos = 4 * MILLISECOND;
-const DEEP_WAIT: Nanos = 14 * MILLISECOND;
-const DEEP_FOR: Nanos = 200 * MILLISECOND;
-/// A process is steady once it has wanted the card for this long with few breaks.
-const STEADY: Nanos = 50 * MILLISECOND;
-/// A shorter break, such as one between two steps of a program, does not end a turn.
-const BREAK: Nanos = 1500 * MICROSECOND;
-/// Work that is overdue by this much is stalled, and more launches escape each time that it passes again.
-const STALL: Nanos = 100 * MILLISECOND;
+/// A process that is out of share looks at least this often, as its terms may change or a sibling stall.
+const LONGEST_REST: Nanos = 100 * MILLISECOND;
+/// How long a rival is remembered after it last wanted the card.
+const REMEMBERED: Nanos = SECOND;
 
 /// What launches may do until the next step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,13 +19,6 @@ pub struct Verdict {
     /// The most work that a stream may queue.
     pub horizon: Option<Nanos>,
     pub escape: Escape,
-}
-
-/// Launches that each stream may make in spite of everything, as work in flight may be waiting for them.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Escape {
-    pub(crate) round: u32,
-    pub(crate) launches: u32,
 }
 
 pub struct Decision {
@@ -46,39 +30,26 @@ pub struct Decision {
     pub next_step: Option<Nanos>,
 }
 
-#[derive(Clone, Copy)]
-enum Company {
-    Alone,
-    Shared,
-    Urgent,
-}
-
 pub struct Pacer {
     tenant: u64,
     meter: Meter,
+    habit: Habit,
+    watch: StallWatch,
+    gate: Gate,
+    /// This step took a sample.
     sampled: bool,
-    launched_since_sample: bool,
     stepped_at: Nanos,
-    active_at: Nanos,
-    deep_until: Nanos,
-    appetite: Nanos,
-    wanted: bool,
-    open: bool,
-    held_back: bool,
+    contended_until: Nanos,
     held_since: Option<Nanos>,
     seized: bool,
     owed_wait_since: Option<Nanos>,
-    debt_when_moving: Nanos,
-    stalled: bool,
-    escape: Escape,
-    escaped_at: Nanos,
 }
 
 impl Verdict {
     /// Holds nothing back.
     pub const FREE: Self = Self { open: true, horizon: None, escape: Escape { round: 0, launches: 0 } };
     /// For launches made before the first step.
-    pub const FIRST: Self = Self { horizon: Some(HORIZONS[Company::Shared as usize]), ..Self::FREE };
+    pub const FIRST: Self = Self { horizon: Some(Cadence::Usual.horizon(false)), ..Self::FREE };
 }
 
 impl Pacer {
@@ -87,22 +58,15 @@ impl Pacer {
         Self {
             tenant,
             meter: Meter::new(seed),
+            habit: Habit::default(),
+            watch: StallWatch::default(),
+            gate: Gate::Open,
             sampled: false,
-            launched_since_sample: false,
             stepped_at: 0,
-            active_at: 0,
-            deep_until: 0,
-            appetite: 0,
-            wanted: false,
-            open: true,
-            held_back: false,
+            contended_until: 0,
             held_since: None,
             seized: false,
             owed_wait_since: None,
-            debt_when_moving: 0,
-            stalled: false,
-            escape: Escape::default(),
-            escaped_at: 0,
         }
     }
 
@@ -116,36 +80,29 @@ impl Pacer {
         others: &[Notice],
     ) -> Charge {
         let gap = now.saturating_sub(core::mem::replace(&mut self.stepped_at, now));
-        if load.in_flight || load.launched > 0 {
-            self.active_at = now;
-        }
-        self.launched_since_sample |= load.launched > 0;
-        if load.remaining >= DEEP_QUEUE || load.stuck >= DEEP_WAIT || (load.waiting && self.open) {
-            self.deep_until = now + DEEP_FOR;
-        }
-        let busy = others.iter().filter(|other| other.in_flight && other.is_fresh(now));
-        let deep = now < self.deep_until;
-        let is_unseen = !deep && busy.clone().next().is_some();
-        let sample = self.meter.sample(now, load, deep, busy);
+        self.habit.observe(now, gap, load, self.gate);
+        let deep = self.habit.is_deep(now);
+        let sample = self.meter.sample(now, load, deep, others);
         self.sampled = sample.is_some();
+        if self.sampled && self.is_open() {
+            self.habit.count_sample(load);
+        }
         let used = sample.unwrap_or(0);
         // A shallow process that is never alone cannot see its costs. They drift down until a neighbour,
         // charged for the rest, stands back and lets them be measured.
+        let is_unseen = !deep && others.iter().any(|other| other.is_busy(now));
         let served = if is_unseen { used * 3 / 4 } else { used };
-        backlogs.for_each(|backlog| backlog.serve(served, self.stalled));
+        backlogs.for_each(|backlog| backlog.serve(served, self.watch.stalled));
 
-        let wanted = core::mem::replace(&mut self.wanted, load.in_flight || load.waiting);
-        self.appetite = if wanted {
-            (self.appetite + gap.min(HEARTBEAT)).min(2 * STEADY)
-        } else {
-            self.appetite.saturating_sub(gap.saturating_mul(3))
-        };
-        let contended =
-            self.appetite > 0 && self.rivals(now, others).any(|rival| rival.claims || rival.in_flight);
+        if self.rivals(now, others).any(|rival| rival.claims || rival.in_flight) {
+            self.contended_until = now + REMEMBERED;
+        }
+        let contended = self.habit.has_appetite() && now < self.contended_until;
         Charge {
             used,
-            waited: if self.held_back { gap.min(2 * HEARTBEAT) } else { 0 },
+            waited: if self.gate == Gate::Holding { gap.min(2 * LONGEST_REST) } else { 0 },
             now,
+            elapsed: gap,
             paid_for: terms.wall_time_for(used),
             oldest_owed: now.saturating_sub(terms.longest_lag(contended)),
         }
@@ -160,16 +117,17 @@ impl Pacer {
         account: Account,
         others: &[Notice],
     ) -> Decision {
-        let company = self.company(terms, others);
         // With no share on the card there is nothing to guarantee, and the driver's own slicing is fair.
         let unruled = terms.share == 0 && !others.iter().any(Notice::has_share);
-        let owed_at = account.paid_until.saturating_add(if self.open { 0 } else { terms.lag_to_resume() });
-        let owed = now >= owed_at;
+        let was_open = self.is_open();
+        let resumes_at = account.paid_until.saturating_add(terms.lag_to_resume());
+        let owed = now >= if was_open { account.paid_until } else { resumes_at };
         let eligible = owed || terms.borrows();
-        let (deep, steady) = (now < self.deep_until, self.appetite >= STEADY);
+        let (deep, steady) = (self.habit.is_deep(now), self.habit.is_steady());
         let takes_turns = deep && (steady || !owed) && !unruled;
+        let break_ends = self.habit.break_ends().filter(|&end| now < end && self.held_since.is_some());
+        let active = self.habit.break_ends().is_none() || break_ends.is_some();
 
-        let active = load.waiting || now.saturating_sub(self.active_at) < BREAK;
         let rank = turn::rank(now, terms, account, owed, takes_turns);
         let standing = Standing {
             tenant: self.tenant,
@@ -178,6 +136,7 @@ impl Pacer {
             takes_turns,
             held_since: self.held_since,
             seized: self.seized,
+            remaining: load.remaining,
             waited: self.owed_wait_since.map_or(0, |since| now.saturating_sub(since)),
         };
         let turn = match (unruled, eligible) {
@@ -185,52 +144,71 @@ impl Pacer {
             (false, true) => turn::decide(now, standing, self.rivals(now, others)),
             (false, false) => Turn::Wait,
         };
+        self.follow(now, turn, load, takes_turns && active, owed);
+        let open = self.is_open();
+        let sibling_stalled = others.iter().any(|o| o.tenant == self.tenant && o.stalled && o.is_fresh(now));
+        self.watch.update(now, load, account.debt(now, terms), sibling_stalled);
 
-        self.open = matches!(turn, Turn::First | Turn::Allowed | Turn::Seize);
-        self.held_since = (self.open && takes_turns && active).then(|| self.held_since.unwrap_or(now));
-        self.seized = self.held_since.is_some() && (self.seized || turn == Turn::Seize);
-        self.held_back = load.waiting && !self.open;
-        self.owed_wait_since = (self.held_back && owed).then(|| self.owed_wait_since.unwrap_or(now));
-        self.watch_for_stall(now, terms, load, account, others);
-
-        let starting = self.open && load.waiting;
         let is_urgent = terms.is_high() && !takes_turns;
-        let period = PERIODS[match company {
+        let queueing = self.queueing(terms, others);
+        let sampling = match queueing {
+            Cadence::Urgent => Cadence::Urgent,
             // Its neighbours stand back until it sees that its request has ended.
-            Company::Shared if is_urgent => Company::Urgent,
-            _ => company,
-        } as usize];
-        self.keep_meter(now, period, load, starting);
+            _ if is_urgent && now < self.contended_until => Cadence::Urgent,
+            _ if !deep && account.has_savings(now, terms) => Cadence::Loose,
+            usual => usual,
+        };
+        self.keep_meter(now, sampling, load, was_open, others);
         let retry_at = match turn {
-            _ if !self.held_back => None,
+            _ if open => break_ends,
+            // While samples are taken the gate must open at its own time, and not at one of theirs.
+            _ if !load.waiting && (eligible || self.meter.due().is_none()) => None,
+            _ if !eligible => Some(resumes_at.min(now + LONGEST_REST)),
             Turn::Next(free_at) => Some(free_at.min(now + HEARTBEAT)),
-            _ if eligible => Some(now + period),
-            _ => Some(owed_at.min(now + HEARTBEAT)),
+            _ => {
+                let free_at = turn::free_at(self.rivals(now, others)).max(now + load.remaining);
+                Some(free_at.max(now + sampling.period().min(turn::WARNING)).min(now + HEARTBEAT))
+            }
         };
         let next_step = self.meter.due().into_iter().chain(retry_at).min();
-        self.wanted &= next_step.is_some();
         let awake = next_step.is_some();
-        let horizon =
-            if terms.borrows() { HORIZONS[company as usize] } else { HORIZONS[(company as usize).max(1)] };
+        let horizon = (!unruled).then(|| queueing.horizon(self.habit.is_misled(now)));
+        let drains_at = now + cadence::shown_drain(now, load, &self.habit, open);
         Decision {
-            verdict: Verdict { open: self.open, horizon: (!unruled).then_some(horizon), escape: self.escape },
+            verdict: Verdict { open, horizon, escape: self.watch.escape },
             notice: Notice {
                 tenant: self.tenant,
                 written_at: now,
                 rank,
                 held_since: self.held_since.filter(|_| awake).unwrap_or(0),
-                drains_at: if takes_turns && load.in_flight { now + load.remaining } else { 0 },
+                drains_at: if takes_turns && load.in_flight { drains_at } else { 0 },
                 density: self.meter.density(),
                 has_share: terms.share > 0,
-                in_flight: load.in_flight || starting,
+                in_flight: load.in_flight || (open && load.waiting),
                 deep,
                 claims: eligible && active && awake && (takes_turns || steady || terms.is_high()),
-                urgent: is_urgent && now.saturating_sub(self.active_at) < SECOND,
-                stalled: self.stalled,
+                urgent: is_urgent && self.habit.was_active_within(REMEMBERED, now),
+                stalled: self.watch.stalled,
             },
             forgive: terms.borrows() && turn == Turn::First,
             next_step,
         }
+    }
+
+    fn is_open(&self) -> bool {
+        self.gate == Gate::Open
+    }
+
+    fn follow(&mut self, now: Nanos, turn: Turn, load: &Load, wants_turn: bool, owed: bool) {
+        self.gate = match turn {
+            Turn::First | Turn::Allowed | Turn::Seize => Gate::Open,
+            Turn::Next(_) | Turn::Wait if load.waiting => Gate::Holding,
+            Turn::Next(_) | Turn::Wait => Gate::Closed,
+        };
+        self.held_since = (self.is_open() && wants_turn).then(|| self.held_since.unwrap_or(now));
+        self.seized = self.held_since.is_some() && (self.seized || turn == Turn::Seize);
+        self.owed_wait_since =
+            (self.gate == Gate::Holding && owed).then(|| self.owed_wait_since.unwrap_or(now));
     }
 
     fn rivals<'a>(
@@ -242,53 +220,29 @@ impl Pacer {
         others.iter().filter(move |other| other.tenant != tenant && other.is_fresh(now))
     }
 
-    fn company(&self, terms: Terms, others: &[Notice]) -> Company {
+    /// The cadence that the length of the process's queues is set for.
+    fn queueing(&self, terms: Terms, others: &[Notice]) -> Cadence {
         let mut neighbours = others.iter().filter(|other| other.tenant != self.tenant).peekable();
-        if neighbours.peek().is_none() {
-            Company::Alone
+        if neighbours.peek().is_none() && terms.borrows() {
+            Cadence::Loose
         } else if !terms.is_high() && neighbours.any(|neighbour| neighbour.urgent) {
-            Company::Urgent
+            Cadence::Urgent
         } else {
-            Company::Shared
+            Cadence::Usual
         }
     }
 
-    fn keep_meter(&mut self, now: Nanos, period: Nanos, load: &Load, starting: bool) {
-        if self.sampled {
-            let launching = core::mem::take(&mut self.launched_since_sample) && self.open;
-            if load.in_flight || launching {
-                self.meter.schedule(now, period);
-            } else {
-                self.meter.stop();
-            }
+    fn keep_meter(&mut self, now: Nanos, cadence: Cadence, load: &Load, was_open: bool, others: &[Notice]) {
+        let open = self.is_open();
+        let starting = open && load.waiting;
+        if self.sampled && ((was_open && !open) || (starting && !load.in_flight)) {
+            self.meter.cut_short(now);
         }
-        if self.meter.due().is_none() && (starting || load.in_flight || self.launched_since_sample) {
-            self.meter.start(now, period);
-        }
-    }
-
-    /// A kernel may wait for one that has not been launched, in this process or another of the tenant's.
-    fn watch_for_stall(
-        &mut self,
-        now: Nanos,
-        terms: Terms,
-        load: &Load,
-        account: Account,
-        others: &[Notice],
-    ) {
-        if load.stuck < DEEP_WAIT {
-            self.debt_when_moving = account.paid_until.saturating_sub(now) / 100 * terms.weight();
-        }
-        // Debt raises the bar, or a run of long kernels could escape for ever.
-        let allowed = STALL + (3 * load.longest_running).min(2 * SECOND) + 2 * self.debt_when_moving;
-        self.stalled = load.in_flight && load.stuck > allowed;
-        let sibling_stalled = others.iter().any(|o| o.tenant == self.tenant && o.stalled && o.is_fresh(now));
-        if !self.stalled && !sibling_stalled {
-            self.escape.launches = 0;
-        } else if load.waiting && now.saturating_sub(self.escaped_at) >= STALL {
-            let launches = self.escape.launches.saturating_mul(2).max(1);
-            (self.escape, self.escaped_at) =
-                (Escape { round: self.escape.round.wrapping_add(1), launches }, now);
+        // Sampling through a short pause costs less than being woken after it.
+        let lingers = open && self.habit.was_active_within(2 * cadence.period(), now);
+        if self.meter.due().is_none() && (starting || load.in_flight || lingers) {
+            let period = cadence.next_period(now, self.meter.covered_until(), load, &self.habit, open);
+            self.meter.schedule(now, period, others);
         }
     }
 }

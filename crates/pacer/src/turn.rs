@@ -5,10 +5,13 @@
 
 use crate::{Account, MILLISECOND, Nanos, Notice, Terms};
 
-/// A turn lasts at least this long, unless the tenant runs out of share.
-const TURN: Nanos = 20 * MILLISECOND;
+/// A turn lasts at least this long, with its last queue, unless the tenant runs out of share.
+const TURN: Nanos = 30 * MILLISECOND;
 /// The next tenant starts this long before the last one's work ends: an overlap costs less than a gap.
-const LEAD: Nanos = MILLISECOND;
+const LEAD: Nanos = 2 * MILLISECOND;
+/// Those who wait look no more often than this. So a turn is not given up with less queued, up to this age.
+pub(crate) const WARNING: Nanos = 5 * MILLISECOND;
+const LONGEST_TURN: Nanos = 2 * TURN;
 /// A tenant that is owed time waits no longer than this, whatever the notices say.
 const PATIENCE: Nanos = 250 * MILLISECOND;
 /// A tenant of high priority goes before one that has been owed time for less than this.
@@ -26,6 +29,8 @@ pub(crate) struct Standing {
     pub held_since: Option<Nanos>,
     /// This turn was taken because patience ran out.
     pub seized: bool,
+    /// What it has queued.
+    pub remaining: Nanos,
     pub waited: Nanos,
 }
 
@@ -51,7 +56,7 @@ pub(crate) fn rank(now: Nanos, terms: Terms, account: Account, owed: bool, takes
     }
     let tier = 1 + u64::from(!terms.is_high()) + 2 * u64::from(terms.share == 0);
     // Half a turn ahead, or a small share would overshoot by a whole turn each time that it fell behind.
-    (tier << TIER_SHIFT) + (account.recent_micros(now) + TURN * 3 / 4000) / terms.weight()
+    (tier << TIER_SHIFT) + (account.recent_micros(now) + TURN / 2000) / terms.weight()
 }
 
 /// `rivals` are the fresh notices of other tenants.
@@ -68,7 +73,9 @@ pub(crate) fn decide<'a>(now: Nanos, me: Standing, rivals: impl Iterator<Item = 
     }
     let mut holders = rivals.clone().filter(|rival| rival.held_since != 0);
     if let Some(since) = me.held_since {
-        let is_young = now.saturating_sub(since) < TURN;
+        let age = now.saturating_sub(since);
+        let is_young = age + me.remaining < TURN;
+        let is_sudden = me.remaining < WARNING && age < LONGEST_TURN;
         return if is_young && me.seized {
             Turn::Allowed
         } else if is_young && holders.any(|rival| rival.held_since < since) {
@@ -76,7 +83,7 @@ pub(crate) fn decide<'a>(now: Nanos, me: Standing, rivals: impl Iterator<Item = 
             Turn::Wait
         } else if !outranked {
             Turn::First
-        } else if is_young && !ahead.any(|rival| rival.urgent) {
+        } else if (is_young || is_sudden) && !ahead.any(|rival| rival.urgent) {
             Turn::Allowed
         } else {
             Turn::Wait
@@ -88,6 +95,11 @@ pub(crate) fn decide<'a>(now: Nanos, me: Standing, rivals: impl Iterator<Item = 
     if outranked || holders.next().is_some() {
         return Turn::Wait;
     }
-    let free_at = rivals.map(|rival| rival.drains_at).max().unwrap_or(0).saturating_sub(LEAD);
+    let free_at = free_at(rivals);
     if free_at > now { Turn::Next(free_at) } else { Turn::First }
+}
+
+/// When the next turn should begin, if no rival launches anything more.
+pub(crate) fn free_at<'a>(rivals: impl Iterator<Item = &'a Notice>) -> Nanos {
+    rivals.map(|rival| rival.drains_at).max().unwrap_or(0).saturating_sub(LEAD)
 }

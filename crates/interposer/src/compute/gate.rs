@@ -11,7 +11,7 @@ use crate::container::Container;
 use crate::monitor::Watch;
 use crate::{driver, elastic, sys};
 
-/// How long a launch polls for a kernel on trial, before it leaves the watching to the monitor.
+/// How long a launch spins for a kernel on trial, and then polls before it leaves the watching to the monitor.
 const TRIAL_POLL: Nanos = 200 * MICROSECOND;
 const LONGEST_POLL: Nanos = 8 * MILLISECOND;
 const LONGEST_SLEEP: Nanos = 100 * MILLISECOND;
@@ -77,6 +77,7 @@ fn wait(card: &'static Card, id: u64, mut room: Room) -> Result<(), Status> {
         let waited = sys::now() - began;
         match room {
             Room::OnTrial if waited < TRIAL_POLL => {}
+            Room::OnTrial if waited < LONGEST_POLL => sys::sleep(waited / 4),
             Room::Soon(pause) if waited < LONGEST_POLL => sys::sleep(pause),
             _ => break,
         }

@@ -9,6 +9,8 @@ const TICK: Nanos = 50 * MICROSECOND;
 const SLICE: Nanos = 2 * MILLISECOND;
 /// With this, two busy processes get 45% each, as on a real card.
 pub const SWITCH: Nanos = 200 * MICROSECOND;
+/// How long a sleeping thread takes to get going, in a virtual machine.
+const WAKING: Nanos = 250 * MICROSECOND;
 const LAUNCHES_PER_TICK: usize = 10;
 const START: Nanos = 1000 * SECOND;
 
@@ -18,6 +20,8 @@ pub struct Program {
     pub terms: Option<Terms>,
     /// One step: kernels by their true cost.
     pub kernels: Vec<Nanos>,
+    /// If set, the launches cycle through this many functions, whose costs then vary.
+    pub functions: Option<usize>,
     /// Waits for each step to finish, and then this much longer.
     pub pause: Option<Nanos>,
     /// Host time for each launch.
@@ -32,7 +36,16 @@ pub fn terms(share: u8, policy: Policy) -> Option<Terms> {
 
 impl Program {
     pub fn busy(tenant: usize, terms: Option<Terms>, kernels: Vec<Nanos>) -> Self {
-        Self { tenant, terms, kernels, pause: Some(0), launch_gap: 0, starts: 0, frozen_from: Nanos::MAX }
+        Self {
+            tenant,
+            terms,
+            kernels,
+            functions: None,
+            pause: Some(0),
+            launch_gap: 0,
+            starts: 0,
+            frozen_from: Nanos::MAX,
+        }
     }
 }
 
@@ -43,6 +56,8 @@ pub struct Outcome {
     /// When each step began, and how long it took.
     pub steps: Vec<(Nanos, Nanos)>,
     pub charged: Nanos,
+    /// How often the pacer was stepped, which is what pacing costs the host.
+    pub looks: usize,
 }
 
 impl Outcome {
@@ -70,6 +85,7 @@ struct Process {
     markers: VecDeque<u64>,
     queue: VecDeque<Nanos>,
     finished: u64,
+    ran_in_tick: Nanos,
     next_kernel: usize,
     step_began: Nanos,
     resumes: Nanos,
@@ -112,12 +128,14 @@ impl Process {
             }
             match self.room() {
                 Room::Free => {}
+                Room::OnTrial => return self.resumes = now + WAKING,
                 Room::Soon(pause) => return self.resumes = now + pause,
                 _ => return self.waiting = true,
             }
             let cost = self.program.kernels[self.next_kernel];
             self.queue.push_back(cost);
-            if self.backlog.push(Kernel::new(cost as usize, 1), &self.costs, &self.verdict, || now) {
+            let function = self.program.functions.map_or(cost as usize, |count| self.next_kernel % count);
+            if self.backlog.push(Kernel::new(function, 1), &self.costs, &self.verdict, || now) {
                 self.markers.push_back(self.backlog.mark());
             }
             (self.next_kernel, self.resumes) = (self.next_kernel + 1, now + self.program.launch_gap);
@@ -129,7 +147,9 @@ impl Process {
         if self.queue.is_empty() {
             self.backlog.finish(self.finished, &mut self.costs, now);
         }
-        let mut load = Load::new(!self.queue.is_empty(), self.waiting);
+        // The step falls somewhere in the last tick, and a kernel may have run for just a part of that.
+        let in_flight = !self.queue.is_empty() || now / TICK * 7919 % TICK < self.ran_in_tick;
+        let mut load = Load::new(in_flight, self.waiting);
         self.backlog.add_to(&mut load, now);
         let charge = self.pacer.observe(now, terms, &load, [&mut self.backlog].into_iter(), others);
         *account = Account {
@@ -137,6 +157,7 @@ impl Process {
             recent_use: charge.record(account.recent_use),
         };
         self.outcome.charged += charge.used;
+        self.outcome.looks += 1;
         let decision = self.pacer.decide(now, terms, &load, *account, others);
         if decision.forgive {
             account.paid_until = account.paid_until.min(now);
@@ -144,7 +165,9 @@ impl Process {
         (self.verdict, self.notice) = (decision.verdict, Some(decision.notice.encode()));
         self.idle = decision.next_step.is_none();
         self.next_step = decision.next_step.or(Some(now + 100 * MILLISECOND));
-        self.waiting &= self.room() != Room::Free;
+        if self.waiting && self.room() == Room::Free {
+            (self.waiting, self.resumes) = (false, now + WAKING);
+        }
     }
 }
 
@@ -157,6 +180,7 @@ struct Card {
 
 impl Card {
     fn run(&mut self, processes: &mut [Process], millisecond: usize) {
+        processes.iter_mut().for_each(|process| process.ran_in_tick = 0);
         let mut left = TICK;
         while left > 0 {
             if self.slice_left == 0 || processes[self.running].queue.is_empty() {
@@ -171,6 +195,7 @@ impl Card {
             let ran = left.min(self.slice_left).min(process.queue[0]);
             (left, self.slice_left) = (left - ran, self.slice_left - ran);
             process.outcome.used[millisecond] += ran;
+            process.ran_in_tick += ran;
             process.queue[0] -= ran;
             if process.queue[0] == 0 {
                 process.queue.pop_front();
@@ -195,6 +220,7 @@ pub fn simulate(programs: &[Program], milliseconds: usize, seed: u64) -> Vec<Out
             markers: VecDeque::new(),
             queue: VecDeque::new(),
             finished: 0,
+            ran_in_tick: 0,
             next_kernel: 0,
             step_began: START + program.starts,
             resumes: START + program.starts,

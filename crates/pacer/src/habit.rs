@@ -1,0 +1,107 @@
+//! How a process has lately used the card.
+
+use crate::{Load, MICROSECOND, MILLISECOND, Nanos, SECOND};
+
+/// A process is deep if it queues this much, or finishes nothing for this long.
+const DEEP_QUEUE: Nanos = 4 * MILLISECOND;
+pub(crate) const DEEP_WAIT: Nanos = 30 * MILLISECOND;
+const DEEP_FOR: Nanos = 200 * MILLISECOND;
+/// A process is steady once it has wanted the card for this long with few breaks.
+const STEADY: Nanos = 50 * MILLISECOND;
+/// A shorter break, such as one between two steps of a program, does not end a turn.
+const BREAK: Nanos = 1500 * MICROSECOND;
+/// A queue that ends this much too soon shows that the costs are not to be trusted, for this long.
+const TOO_SOON: Nanos = 4 * MILLISECOND;
+const MISLED_FOR: Nanos = SECOND;
+/// Of the last 32 samples behind an open gate.
+const FEW_IDLE: u32 = 3;
+
+/// What the last step left the gate as.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Gate {
+    #[default]
+    Open,
+    Closed,
+    /// Closed, with a launch waiting.
+    Holding,
+}
+
+#[derive(Default)]
+pub(crate) struct Habit {
+    active_at: Nanos,
+    idle_since: Option<Nanos>,
+    deep_until: Nanos,
+    misled_until: Nanos,
+    /// When the queue should end, as of the last step.
+    ends_at: Nanos,
+    appetite: Nanos,
+    wanted: bool,
+    /// A bit for each sample that found nothing in flight.
+    idle_samples: u32,
+}
+
+impl Habit {
+    /// `gap` is the time since the last step.
+    pub fn observe(&mut self, now: Nanos, gap: Nanos, load: &Load, gate: Gate) {
+        let is_active = load.in_flight || load.launched > 0;
+        if is_active {
+            self.active_at = now;
+        }
+        self.idle_since = (!is_active && !load.waiting).then(|| self.idle_since.unwrap_or(now));
+
+        let is_full = load.waiting && gate == Gate::Open;
+        if load.remaining >= DEEP_QUEUE || load.stuck >= DEEP_WAIT || is_full {
+            self.deep_until = now + DEEP_FOR;
+        } else if gate == Gate::Holding {
+            // Time at the gate says nothing of how a process queues.
+            self.deep_until = self.deep_until.saturating_add(gap);
+        }
+
+        let ends_at = core::mem::replace(&mut self.ends_at, now + load.remaining);
+        let ran_dry = if gate == Gate::Open { is_full && self.wanted } else { ends_at > now + TOO_SOON };
+        if ran_dry && !load.in_flight {
+            self.misled_until = now + MISLED_FOR;
+        }
+
+        self.appetite = if core::mem::replace(&mut self.wanted, load.in_flight || load.waiting) {
+            self.appetite.saturating_add(gap).min(2 * STEADY)
+        } else {
+            self.appetite.saturating_sub(gap.saturating_mul(3))
+        };
+    }
+
+    pub fn count_sample(&mut self, load: &Load) {
+        self.idle_samples = self.idle_samples << 1 | u32::from(!load.in_flight);
+    }
+
+    /// It queues enough to fill its time slices.
+    pub fn is_deep(&self, now: Nanos) -> bool {
+        now < self.deep_until
+    }
+
+    pub fn is_steady(&self) -> bool {
+        self.appetite >= STEADY
+    }
+
+    pub fn has_appetite(&self) -> bool {
+        self.appetite > 0
+    }
+
+    /// Its costs have lately been far too high, as when one kernel is launched on unlike sizes.
+    pub fn is_misled(&self, now: Nanos) -> bool {
+        now < self.misled_until
+    }
+
+    pub fn is_seldom_idle(&self) -> bool {
+        self.idle_samples.count_ones() <= FEW_IDLE
+    }
+
+    pub fn was_active_within(&self, span: Nanos, now: Nanos) -> bool {
+        now.saturating_sub(self.active_at) < span
+    }
+
+    /// When the pause that the process is in stops being a mere break. `None` if it is in none.
+    pub fn break_ends(&self) -> Option<Nanos> {
+        self.idle_since.map(|since| since + BREAK)
+    }
+}

@@ -1,0 +1,41 @@
+//! A kernel may wait for one that has not been launched, in this process or another of the tenant's.
+
+use crate::habit::DEEP_WAIT;
+use crate::{Load, MILLISECOND, Nanos, SECOND};
+
+/// Work that is overdue by this much is stalled, and more launches escape each time that it passes again.
+const STALL: Nanos = 100 * MILLISECOND;
+
+/// Launches that each stream may make in spite of everything, as work in flight may be waiting for them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Escape {
+    pub(crate) round: u32,
+    pub(crate) launches: u32,
+}
+
+#[derive(Default)]
+pub(crate) struct StallWatch {
+    pub stalled: bool,
+    pub escape: Escape,
+    escaped_at: Nanos,
+    debt_when_moving: Nanos,
+}
+
+impl StallWatch {
+    /// `debt` is the card's time that the tenant has used beyond its share.
+    pub fn update(&mut self, now: Nanos, load: &Load, debt: Nanos, sibling_stalled: bool) {
+        if load.stuck < DEEP_WAIT {
+            self.debt_when_moving = debt;
+        }
+        // Debt raises the bar, or a run of long kernels could escape for ever.
+        let allowed = STALL + (3 * load.longest_running).min(2 * SECOND) + 2 * self.debt_when_moving;
+        self.stalled = load.in_flight && load.stuck > allowed;
+        if !self.stalled && !sibling_stalled {
+            self.escape.launches = 0;
+        } else if load.waiting && now.saturating_sub(self.escaped_at) >= STALL {
+            let launches = self.escape.launches.saturating_mul(2).max(1);
+            (self.escape, self.escaped_at) =
+                (Escape { round: self.escape.round.wrapping_add(1), launches }, now);
+        }
+    }
+}
