@@ -1,6 +1,8 @@
 //! A hash table keyed by the driver's addresses and handles, which reports a lack of memory.
 
 use alloc::vec::Vec;
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
 
 use crate::sys;
 
@@ -86,6 +88,29 @@ impl<V: Copy> Table<V> {
             place = (place + 1) & mask;
         }
         place
+    }
+}
+
+/// Remembers, without a lock, which keys cannot be in a table. Nothing is ever taken out.
+#[derive(Default)]
+pub struct Sieve([AtomicU64; 32]);
+
+impl Sieve {
+    pub fn add(&self, key: u64) {
+        let (word, bit) = self.place_of(key);
+        word.fetch_or(bit, Relaxed);
+    }
+
+    #[inline]
+    pub fn may_have(&self, key: u64) -> bool {
+        let (word, bit) = self.place_of(key);
+        word.load(Relaxed) & bit != 0
+    }
+
+    #[inline]
+    fn place_of(&self, key: u64) -> (&AtomicU64, u64) {
+        let hash = scatter(key);
+        (&self.0[(hash >> 6) as usize % self.0.len()], 1 << (hash % 64))
     }
 }
 

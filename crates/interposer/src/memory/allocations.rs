@@ -58,6 +58,7 @@ impl Allocation {
         if is_needed && status.is_ok() && self.card.limit().is_some() {
             self.count(u64::saturating_add);
             let (table, key) = key().place(self.card.container);
+            self.card.container.memory.listed.add(key);
             // If it cannot be listed it stays counted, which errs on the safe side.
             let replaced = table.lock().insert(key, self);
             if let Ok(Some(freed_unseen)) = replaced {
@@ -92,6 +93,9 @@ impl Allocation {
 #[inline]
 pub fn free(container: &Container, key: Key, call: impl FnOnce() -> Status) -> Status {
     let (table, key) = key.place(container);
+    if !container.memory.listed.may_have(key) {
+        return call();
+    }
     // Taken out first: as soon as the driver has it back, another thread may be given the same address.
     let allocation = table.lock().remove(key);
     let status = call();

@@ -29,12 +29,14 @@ pub use holdings::Holdings;
 pub use measure::reconcile;
 
 use crate::sys::Mutex;
-use crate::table::Table;
+use crate::table::{Sieve, Table};
 
 /// What the process has made, on all cards.
 pub struct Records {
     by_address: Mutex<Table<allocations::Allocation>>,
     by_handle: Mutex<Table<allocations::Allocation>>,
+    /// The keys of those two. Most blocks are in neither, and are freed without a lock.
+    listed: Sieve,
     pools: Mutex<Table<pools::Pool>>,
     graphs: Mutex<Table<graphs::Needs>>,
     exports: Mutex<exports::Exports>,
@@ -48,6 +50,7 @@ impl Records {
         Some(Self {
             by_address: Mutex::default(),
             by_handle: Mutex::default(),
+            listed: Sieve::default(),
             pools: Mutex::default(),
             graphs: Mutex::default(),
             exports: Mutex::default(),

@@ -153,13 +153,12 @@ impl Request {
         }
         let allocation = Allocation { card, context: Context::default(), kind: Kind::Block, bytes };
         let key = || Key::Address(self.address.get());
-        if bytes <= SMALL
-            && let Some(status) =
-                admit_if_roomy(card, Cost::between(0, 2 * round_up(bytes, 512) + extra), || {
-                    allocation.record(call, key)
-                })
-        {
-            return status;
+        if bytes <= SMALL {
+            // What is left over at the end of a step is smaller than one such block, and so an eighth at most.
+            let cost = Cost::between(0, round_up(bytes + bytes / 4, 512) + extra);
+            if let Some(status) = admit_if_roomy(card, cost, || allocation.record(call, key)) {
+                return status;
+            }
         }
         let reserved = self.attribute(PoolAttribute::RESERVED_MEM_CURRENT);
         let spare = reserved.saturating_sub(self.attribute(PoolAttribute::USED_MEM_CURRENT));
