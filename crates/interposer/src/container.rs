@@ -177,7 +177,7 @@ impl Container {
     }
 
     /// Must pass before the ledger is touched: a mapped file that was cut short would kill the process.
-    #[inline]
+    #[inline(always)]
     pub fn check(&'static self) -> Result<(), Status> {
         let now = sys::coarse_now();
         if self.checked_at.load(Relaxed) != now {

@@ -50,15 +50,10 @@ pub fn admit(card: &'static Card, cost: Cost, mut call: impl FnMut() -> Status, 
 }
 
 /// Makes a call only if it is sure to fit.
-#[inline]
+#[inline(always)]
 pub fn admit_if_roomy(card: &'static Card, cost: Cost, mut call: impl FnMut() -> Status) -> Option<Status> {
     let gate = Gate::of(card).ok().flatten()?;
-    gate.quickly(cost, &mut call).or_else(|| {
-        // Most often the ledger is only full of what has been freed. If not, it is not measured at every call.
-        let now = sys::coarse_now();
-        (card.holdings.crowded_at.swap(now, Relaxed) != now).then(|| reconcile(card))?;
-        gate.quickly(cost, &mut call)
-    })
+    gate.quickly(cost, &mut call).or_else(|| gate.quickly_once_measured(cost, &mut call))
 }
 
 /// Checks a call that was expected to take nothing and took `bytes`, and undoes it if need be.
@@ -100,7 +95,7 @@ pub fn admit_code(card: &'static Card, least: u64, mut call: impl FnMut() -> Sta
 }
 
 impl Gate {
-    #[inline]
+    #[inline(always)]
     fn of(card: &'static Card) -> Result<Option<Self>, Status> {
         card.container.check()?;
         card.container.monitor.start()?;
@@ -108,7 +103,7 @@ impl Gate {
         Ok(Some(Self { card, limit, usage: card.usage().ok_or(Status::NOT_INITIALIZED)? }))
     }
 
-    #[inline]
+    #[inline(always)]
     fn quickly(self, cost: Cost, call: &mut impl FnMut() -> Status) -> Option<Status> {
         let most = cost.most.filter(|&most| most <= self.limit)?;
         let totals = self.card.budget.reserve(self.usage, most);
@@ -124,6 +119,14 @@ impl Gate {
             self.settle(most, taken)
         }
         Some(status)
+    }
+
+    /// Most often the ledger is only full of what has been freed. If not, it is not measured at every call.
+    #[cold]
+    fn quickly_once_measured(self, cost: Cost, mut call: &mut dyn FnMut() -> Status) -> Option<Status> {
+        let now = sys::coarse_now();
+        (self.card.holdings.crowded_at.swap(now, Relaxed) != now).then(|| reconcile(self.card))?;
+        self.quickly(cost, &mut call)
     }
 
     #[inline(never)]

@@ -51,21 +51,26 @@ impl Key {
 
 impl Allocation {
     /// Makes the call and, if it succeeds, remembers what it made.
-    #[inline]
+    #[inline(always)]
     pub(super) fn record(self, call: impl FnOnce() -> Status, key: impl FnOnce() -> Key) -> Status {
         let status = call();
         let is_needed = !matches!(self.kind, Kind::Block) || !self.card.holdings.is_measured.load(Relaxed);
         if is_needed && status.is_ok() && self.card.limit().is_some() {
-            self.count(u64::saturating_add);
-            let (table, key) = key().place(self.card.container);
-            self.card.container.memory.listed.add(key);
-            // If it cannot be listed it stays counted, which errs on the safe side.
-            let replaced = table.lock().insert(key, self);
-            if let Ok(Some(freed_unseen)) = replaced {
-                freed_unseen.count(u64::saturating_sub);
-            }
+            self.list(key());
         }
         status
+    }
+
+    #[inline(never)]
+    fn list(self, key: Key) {
+        self.count(u64::saturating_add);
+        let (table, key) = key.place(self.card.container);
+        self.card.container.memory.listed.add(key);
+        // If it cannot be listed it stays counted, which errs on the safe side.
+        let replaced = table.lock().insert(key, self);
+        if let Ok(Some(freed_unseen)) = replaced {
+            freed_unseen.count(u64::saturating_sub);
+        }
     }
 
     #[inline]
@@ -93,9 +98,11 @@ impl Allocation {
 #[inline]
 pub fn free(container: &Container, key: Key, call: impl FnOnce() -> Status) -> Status {
     let (table, key) = key.place(container);
-    if !container.memory.listed.may_have(key) {
-        return call();
-    }
+    if container.memory.listed.may_have(key) { free_listed(table, key, call) } else { call() }
+}
+
+#[inline(never)]
+fn free_listed(table: &Mutex<Table<Allocation>>, key: u64, call: impl FnOnce() -> Status) -> Status {
     // Taken out first: as soon as the driver has it back, another thread may be given the same address.
     let allocation = table.lock().remove(key);
     let status = call();

@@ -89,7 +89,7 @@ pub(super) fn trim_all(card: &'static Card, except: MemPool) {
 }
 
 /// Allocates from `pool`, or else from the current pool of the stream's card.
-#[inline]
+#[inline(always)]
 pub fn allocate(
     container: &'static Container,
     address: Out<DevicePtr>,
@@ -112,20 +112,29 @@ pub fn allocate(
     let Some(pool) = pool.or_else(|| current_pool(stream_card, device)) else {
         return call();
     };
-    let request = |card| Request { card, address, bytes, pool, stream };
+    let request = Request { card: stream_card, address, bytes, pool, stream };
     if stream_card.holdings.last_pool.load(Relaxed) == pool.0 {
-        return request(stream_card).admit(0, &call);
+        request.admit(0, &call)
+    } else {
+        allocate_from_other_pool(request, &call)
     }
+}
+
+/// The request's card is its stream's, which may not be where its pool keeps memory.
+#[inline(never)]
+fn allocate_from_other_pool(request: Request, call: &dyn Fn() -> Status) -> Status {
+    let Request { card: stream_card, address, bytes, pool, .. } = request;
+    let container = stream_card.container;
     let known = container.memory.pools.lock().get(pool.0 as u64);
     match known.unwrap_or(Pool::Device(stream_card)) {
         Pool::Host => call(),
         Pool::Managed => {
             let (allocation, cost) = allocations::managed_on(stream_card, Context::default(), bytes);
-            allocation.admit(cost, call, || Key::Address(address.get()), || request(stream_card).undo())
+            allocation.admit(cost, call, || Key::Address(address.get()), || request.undo())
         }
         Pool::Device(card) => {
             // Each pool may have a step that is only partly used, and the ledger's slack covers one.
-            let status = request(card).admit(POOL_STEP, &call);
+            let status = Request { card, ..request }.admit(POOL_STEP, &call);
             if status.is_ok() {
                 let _ = container.memory.pools.lock().insert(pool.0 as u64, Pool::Device(card));
                 card.holdings.last_pool.store(pool.0, Relaxed);
@@ -145,21 +154,28 @@ struct Request {
 }
 
 impl Request {
-    #[inline]
+    /// The driver answers from a warm pool in under a microsecond, so the way there is kept short.
+    #[inline(always)]
     fn admit(self, extra: u64, call: &impl Fn() -> Status) -> Status {
+        if self.bytes <= SMALL {
+            // What is left over at the end of a step is smaller than one such block, and so an eighth at most.
+            let cost = Cost::between(0, round_up(self.bytes + self.bytes / 4, 512) + extra);
+            if let Some(status) =
+                admit_if_roomy(self.card, cost, || self.allocation().record(call, || self.key()))
+            {
+                return status;
+            }
+        }
+        self.ask_the_pool(extra, call)
+    }
+
+    #[inline(never)]
+    fn ask_the_pool(self, extra: u64, call: &dyn Fn() -> Status) -> Status {
         let Self { card, bytes, pool, .. } = self;
         if card.limit().is_none() {
             return call();
         }
-        let allocation = Allocation { card, context: Context::default(), kind: Kind::Block, bytes };
-        let key = || Key::Address(self.address.get());
-        if bytes <= SMALL {
-            // What is left over at the end of a step is smaller than one such block, and so an eighth at most.
-            let cost = Cost::between(0, round_up(bytes + bytes / 4, 512) + extra);
-            if let Some(status) = admit_if_roomy(card, cost, || allocation.record(call, key)) {
-                return status;
-            }
-        }
+        let (allocation, key) = (self.allocation(), || self.key());
         let reserved = self.attribute(PoolAttribute::RESERVED_MEM_CURRENT);
         let spare = reserved.saturating_sub(self.attribute(PoolAttribute::USED_MEM_CURRENT));
         if spare < bytes {
@@ -173,6 +189,15 @@ impl Request {
         }
         // The spare memory was another stream's for now.
         review(card, bytes, || _ = allocations::free(card.container, key(), || self.undo()))
+    }
+
+    #[inline]
+    fn allocation(self) -> Allocation {
+        Allocation { card: self.card, context: Context::default(), kind: Kind::Block, bytes: self.bytes }
+    }
+
+    fn key(self) -> Key {
+        Key::Address(self.address.get())
     }
 
     fn attribute(self, attribute: PoolAttribute) -> u64 {
