@@ -16,7 +16,7 @@ const CONTENDED_LAG: Nanos = 600 * MILLISECOND;
 const FADING_LAG: Nanos = 250 * MILLISECOND;
 const FADE: Nanos = SECOND;
 /// A stopped tenant starts again once it is owed this much of the card's time: each start wastes a little.
-const SHORTEST_RUN: Nanos = 16 * MILLISECOND;
+const SHORTEST_RUN: Nanos = 12 * MILLISECOND;
 const SHORTEST_LAG: Nanos = 24 * MILLISECOND;
 const LONGEST_DEBT: Nanos = 3600 * SECOND;
 

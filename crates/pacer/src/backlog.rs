@@ -6,7 +6,7 @@ use crate::costs::Lesson;
 use crate::{Costs, Kernel, MICROSECOND, MILLISECOND, Nanos, Verdict};
 
 /// A marker follows this many launches, or this much work, so that progress can be seen.
-const MARK_LAUNCHES: u64 = 64;
+const MARK_LAUNCHES: u64 = 128;
 const MARK_COST: Nanos = 500 * MICROSECOND;
 /// Below the driver's own queue, which blocks every other call to the driver while it is full.
 const MOST_LAUNCHES: usize = 768;
@@ -78,6 +78,11 @@ impl Load {
     /// `waiting` says that a launch is being held back. Each stream is then added.
     pub fn new(in_flight: bool, waiting: bool) -> Self {
         Self { in_flight, waiting, ..Self::default() }
+    }
+
+    /// Whether there has been work on the card since the last load.
+    pub(crate) fn is_active(&self) -> bool {
+        self.in_flight || self.launched > 0
     }
 }
 

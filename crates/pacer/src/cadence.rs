@@ -36,7 +36,7 @@ impl Cadence {
     /// How much work a stream may queue. It outlasts the longest time between two looks.
     pub const fn horizon(self, is_misled: bool) -> Nanos {
         let horizon = match self {
-            Self::Loose => 48 * MILLISECOND,
+            Self::Loose => 60 * MILLISECOND,
             Self::Usual => 20 * MILLISECOND,
             Self::Urgent => return 2 * MILLISECOND,
         };

@@ -1,6 +1,6 @@
 //! How a process has lately used the card.
 
-use crate::{Load, MICROSECOND, MILLISECOND, Nanos, SECOND};
+use crate::{Load, MILLISECOND, Nanos, SECOND};
 
 /// A process is deep if it queues this much, or finishes nothing for this long.
 const DEEP_QUEUE: Nanos = 4 * MILLISECOND;
@@ -8,8 +8,7 @@ pub(crate) const DEEP_WAIT: Nanos = 30 * MILLISECOND;
 const DEEP_FOR: Nanos = 200 * MILLISECOND;
 /// A process is steady once it has wanted the card for this long with few breaks.
 const STEADY: Nanos = 50 * MILLISECOND;
-/// A shorter break, such as one between two steps of a program, does not end a turn.
-const BREAK: Nanos = 1500 * MICROSECOND;
+
 /// A queue that ends this much too soon shows that the costs are not to be trusted, for this long.
 const TOO_SOON: Nanos = 4 * MILLISECOND;
 const MISLED_FOR: Nanos = SECOND;
@@ -29,7 +28,7 @@ pub(crate) enum Gate {
 #[derive(Default)]
 pub(crate) struct Habit {
     active_at: Nanos,
-    idle_since: Option<Nanos>,
+
     deep_until: Nanos,
     misled_until: Nanos,
     /// When the queue should end, as of the last step.
@@ -43,11 +42,9 @@ pub(crate) struct Habit {
 impl Habit {
     /// `gap` is the time since the last step.
     pub fn observe(&mut self, now: Nanos, gap: Nanos, load: &Load, gate: Gate) {
-        let is_active = load.in_flight || load.launched > 0;
-        if is_active {
+        if load.is_active() {
             self.active_at = now;
         }
-        self.idle_since = (!is_active && !load.waiting).then(|| self.idle_since.unwrap_or(now));
 
         let is_full = load.waiting && gate == Gate::Open;
         if load.remaining >= DEEP_QUEUE || load.stuck >= DEEP_WAIT || is_full {
@@ -98,10 +95,5 @@ impl Habit {
 
     pub fn was_active_within(&self, span: Nanos, now: Nanos) -> bool {
         now.saturating_sub(self.active_at) < span
-    }
-
-    /// When the pause that the process is in stops being a mere break. `None` if it is in none.
-    pub fn break_ends(&self) -> Option<Nanos> {
-        self.idle_since.map(|since| since + BREAK)
     }
 }

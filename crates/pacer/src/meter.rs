@@ -7,6 +7,8 @@ use crate::{Load, Nanos, Notice};
 
 /// Parts of the card are in thousandths.
 const WHOLE: u64 = 1000;
+/// What switching to a shallow neighbour and back takes from a deep process.
+const SWITCHING: u64 = 30;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Period {
@@ -46,6 +48,10 @@ impl Meter {
 
     pub fn covered_until(&self) -> Nanos {
         self.covered_until
+    }
+
+    pub fn last_period(&self) -> Nanos {
+        self.length
     }
 
     pub fn density(&self) -> u64 {
@@ -112,7 +118,8 @@ fn busy_at(others: &[Notice], time: Nanos) -> impl Iterator<Item = &Notice> + Cl
 fn deep_part(others: &[Notice], time: Nanos) -> u64 {
     let busy = busy_at(others, time);
     let sharers = busy.clone().count() as u64 + 1;
-    let shallow = busy.filter(|other| !other.deep).map(|other| other.density.min(WHOLE / sharers));
+    let shallow =
+        busy.filter(|other| !other.deep).map(|other| (other.density + SWITCHING).min(WHOLE / sharers));
     let (count, taken) = shallow.fold((0, 0), |(count, sum), density| (count + 1, sum + density));
     (WHOLE - taken) / (sharers - count)
 }

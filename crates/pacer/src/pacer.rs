@@ -5,10 +5,13 @@ use crate::habit::{Gate, Habit};
 use crate::meter::Meter;
 use crate::stall::{Escape, StallWatch};
 use crate::turn::{self, Standing, Turn};
-use crate::{Account, Backlog, Charge, Load, MILLISECOND, Nanos, Notice, SECOND, Terms};
+use crate::{Account, Backlog, Charge, Load, MICROSECOND, MILLISECOND, Nanos, Notice, SECOND, Terms};
 
 /// A process that is out of share looks at least this often, as its terms may change or a sibling stall.
 const LONGEST_REST: Nanos = 100 * MILLISECOND;
+/// A shorter break, such as one between two steps of a program, does not end a turn. It is charged, since
+/// nobody else can use it.
+const BREAK: Nanos = 1500 * MICROSECOND;
 /// How long a rival is remembered after it last wanted the card.
 const REMEMBERED: Nanos = SECOND;
 
@@ -41,6 +44,8 @@ pub struct Pacer {
     stepped_at: Nanos,
     contended_until: Nanos,
     held_since: Option<Nanos>,
+    /// Set while the holder of a turn is idle: when it loses the turn, and what it pays if it goes on before that.
+    pause: Option<(Nanos, Nanos)>,
     seized: bool,
     owed_wait_since: Option<Nanos>,
 }
@@ -65,6 +70,7 @@ impl Pacer {
             stepped_at: 0,
             contended_until: 0,
             held_since: None,
+            pause: None,
             seized: false,
             owed_wait_since: None,
         }
@@ -93,6 +99,7 @@ impl Pacer {
         let is_unseen = !deep && others.iter().any(|other| other.is_busy(now));
         let served = if is_unseen { used * 3 / 4 } else { used };
         backlogs.for_each(|backlog| backlog.serve(served, self.watch.stalled));
+        let used = used + self.watch_for_break(now, load);
 
         if self.rivals(now, others).any(|rival| rival.claims || rival.in_flight) {
             self.contended_until = now + REMEMBERED;
@@ -125,8 +132,8 @@ impl Pacer {
         let eligible = owed || terms.borrows();
         let (deep, steady) = (self.habit.is_deep(now), self.habit.is_steady());
         let takes_turns = deep && (steady || !owed) && !unruled;
-        let break_ends = self.habit.break_ends().filter(|&end| now < end && self.held_since.is_some());
-        let active = self.habit.break_ends().is_none() || break_ends.is_some();
+        let break_ends = self.pause.map(|(ends, _)| ends);
+        let active = load.is_active() || load.waiting || break_ends.is_some();
 
         let rank = turn::rank(now, terms, account, owed, takes_turns);
         let standing = Standing {
@@ -199,6 +206,15 @@ impl Pacer {
         self.gate == Gate::Open
     }
 
+    /// Gives the charge for a break that has just ended.
+    fn watch_for_break(&mut self, now: Nanos, load: &Load) -> Nanos {
+        let ended = self.pause.take_if(|&mut (ends, _)| now >= ends || load.is_active() || load.waiting);
+        if ended.is_none() && self.sampled && self.held_since.is_some() && !load.in_flight && !load.waiting {
+            self.pause.get_or_insert((now + BREAK, 0)).1 += self.meter.last_period();
+        }
+        ended.filter(|_| load.is_active()).map_or(0, |(_, charge)| charge)
+    }
+
     fn follow(&mut self, now: Nanos, turn: Turn, load: &Load, wants_turn: bool, owed: bool) {
         self.gate = match turn {
             Turn::First | Turn::Allowed | Turn::Seize => Gate::Open,
@@ -206,6 +222,7 @@ impl Pacer {
             Turn::Next(_) | Turn::Wait => Gate::Closed,
         };
         self.held_since = (self.is_open() && wants_turn).then(|| self.held_since.unwrap_or(now));
+        self.pause = self.pause.filter(|_| self.held_since.is_some());
         self.seized = self.held_since.is_some() && (self.seized || turn == Turn::Seize);
         self.owed_wait_since =
             (self.gate == Gate::Holding && owed).then(|| self.owed_wait_since.unwrap_or(now));

@@ -42,7 +42,7 @@ impl Pacing {
         }
         // If a context is ending, its work is as it was.
         if let Some(asking) = self.asking.try_lock() {
-            *was_in_flight = self.poll_all(&asking, !container.captures.any());
+            *was_in_flight = self.poll_all(&asking, !container.captures.any(), began);
         }
         container.check().ok()?;
         let seed = || scatter(sys::now() ^ u64::from(sys::pid()));

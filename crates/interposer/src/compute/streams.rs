@@ -4,7 +4,7 @@ use alloc::collections::VecDeque;
 use alloc::vec::Vec;
 
 use aliquot_cuda_abi::cuda::{Context, EVENT_DISABLE_TIMING, Event, Status, Stream};
-use aliquot_pacer::{Backlog, Costs, Nanos, Room, SECOND, Verdict};
+use aliquot_pacer::{Backlog, Costs, MICROSECOND, Nanos, Room, SECOND, Verdict};
 
 use super::Pacing;
 use crate::driver::{self, raw};
@@ -12,8 +12,8 @@ use crate::sys::{self, Guard};
 
 /// A stream that has been idle for this long is dropped from the list.
 const KEEP_IDLE: Nanos = 2 * SECOND;
-/// A stream that gets this many launches between two looks is busy, and asking would only slow them.
-const FLOOD: u64 = 400;
+/// A stream whose launches come this close together is busy, and asking would only slow them.
+const FLOOD_GAP: Nanos = 10 * MICROSECOND;
 const MARKERS_AT_ONCE: usize = 64;
 
 /// Default streams differ by context, and per-thread ones by thread as well.
@@ -35,8 +35,8 @@ pub struct Tracked {
     pub waiting: u32,
     destroyed: bool,
     busy_at: Nanos,
-    /// The number of the last launch when the monitor last looked.
-    polled_at: u64,
+    /// When the monitor last looked, and the number of the last launch then.
+    polled: (Nanos, u64),
 }
 
 pub struct Streams {
@@ -94,7 +94,7 @@ impl Streams {
             waiting: 0,
             destroyed: false,
             busy_at: sys::now(),
-            polled_at: 0,
+            polled: (0, 0),
         };
         sys::push(&mut self.list, tracked).then(|| self.list.len() - 1)
     }
@@ -202,7 +202,7 @@ impl Pacing {
     }
 
     /// Notes what has finished on every stream, and says whether any work is in flight.
-    pub(super) fn poll_all(&self, _asking: &Guard<'_, ()>, may_query_streams: bool) -> bool {
+    pub(super) fn poll_all(&self, _asking: &Guard<'_, ()>, may_query_streams: bool, now: Nanos) -> bool {
         let mut in_flight = false;
         let mut last = 0;
         loop {
@@ -215,8 +215,9 @@ impl Pacing {
             // A launch that is under way may be a blocking one, or may be about to record its marker.
             let may_query = may_query_streams && !tracked.destroyed;
             let is_launching = tracked.launching > 0;
-            let is_flooded = is_launching && launched - tracked.polled_at >= FLOOD;
-            tracked.polled_at = launched;
+            let (polled_at, launched_then) = core::mem::replace(&mut tracked.polled, (now, launched));
+            let is_flooded =
+                is_launching && (launched - launched_then) * FLOOD_GAP > now.saturating_sub(polled_at);
             last = tracked.id;
             drop(streams);
             if self.poll_markers(last) || is_flooded || (may_query && is_busy(key)) {

@@ -1,5 +1,5 @@
 use aliquot_limits::Policy::{Burst, Force};
-use aliquot_limits::Priority;
+use aliquot_limits::{Policy, Priority};
 use aliquot_pacer::{MICROSECOND, MILLISECOND, Nanos, SECOND, Terms};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -75,12 +75,61 @@ fn without_the_pacer_the_card_slices_evenly() {
     assert_shares(&[0, 1].map(|tenant| Program::busy(tenant, None, products())), 0, &[45.0, 45.0], 1.0);
 }
 
+fn side_by_side(shares: &[u8], policy: Policy) -> Vec<Program> {
+    let program = |(tenant, &share)| Program::busy(tenant, terms(share, policy), products());
+    shares.iter().enumerate().map(program).collect()
+}
+
 #[test]
 fn shares_that_fill_the_card_are_met() {
-    for policy in [Force, Burst] {
-        let programs =
-            [(0, 25), (1, 75)].map(|(tenant, share)| Program::busy(tenant, terms(share, policy), products()));
-        assert_shares(&programs, 1000, &[25.0, 75.0], 2.0);
+    for shares in [&[25, 75][..], &[50, 50], &[10, 90], &[20, 30, 50]] {
+        let expected: Vec<_> = shares.iter().copied().map(f64::from).collect();
+        for policy in [Force, Burst] {
+            assert_shares(&side_by_side(shares, policy), 1000, &expected, 2.0);
+        }
+    }
+}
+
+#[test]
+fn on_an_overbooked_card_each_loses_in_proportion() {
+    assert_shares(&side_by_side(&[40, 80], Force), 10_000, &[33.0, 66.0], 2.0);
+}
+
+#[test]
+fn a_cap_holds_where_one_kernel_has_unlike_costs() {
+    let kernels = [vec![6 * MILLISECOND; 3], vec![500 * MICROSECOND; 8]].concat();
+    for pause in [None, Some(0), Some(4 * MILLISECOND)] {
+        let program =
+            Program { functions: Some(1), pause, ..Program::busy(0, terms(60, Force), kernels.clone()) };
+        // Part of each pause is charged as a break.
+        let with_breaks = if pause > Some(0) { 58.0 } else { 60.0 };
+        assert_shares(&[program], 1000, &[with_breaks], 2.0);
+    }
+}
+
+#[test]
+fn a_short_break_between_steps_counts_as_the_tenants_time() {
+    let percent = |terms| {
+        let program = Program { pause: Some(MILLISECOND), ..Program::busy(0, terms, products()) };
+        simulate(&[program], 9000, 1)[0].percent(1000, 9000)
+    };
+    let speed = 100.0 * percent(terms(80, Force)) / percent(None);
+    assert!((speed - 80.0).abs() <= 1.0, "{speed:.1}");
+}
+
+#[test]
+fn the_pacer_looks_fewer_than_150_times_a_second() {
+    let light = inference(0, terms(40, Force), 15 * MILLISECOND);
+    let heavy = Program::busy(1, terms(60, Burst), training());
+    for programs in [side_by_side(&[90], Force), side_by_side(&[25, 75], Force), vec![light, heavy]] {
+        for outcome in simulate(&programs, 4000, 1) {
+            assert!(
+                (4..4 * 150).contains(&outcome.looks),
+                "{} for {:?}",
+                outcome.looks / 4,
+                programs[0].terms
+            );
+        }
     }
 }
 
@@ -106,7 +155,7 @@ fn the_charge_is_the_time_used() {
         unreachable!()
     };
     assert!((heavy.charged as f64 / 8e7 - heavy.percent(0, 8000)).abs() < 1.0);
-    assert!((outcome.charged as f64 / 8e7) < outcome.percent(0, 8000) + 5.0);
+    assert!((outcome.charged as f64 / 8e7 - outcome.percent(0, 8000)).abs() < 3.0);
 }
 
 #[test]
