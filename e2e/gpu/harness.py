@@ -16,11 +16,17 @@ MIB = 1 << 20
 ANSWER = "answer: "
 
 scratch = tempfile.TemporaryDirectory(prefix="aliquot-gpu-")
+# Tenants find each other in memory, on a node as well as by default.
+cards = tempfile.TemporaryDirectory(prefix="aliquot-gpu-", dir="/dev/shm")
 failures: list[str] = []
 
 
 def new_folder() -> str:
     return tempfile.mkdtemp(dir=scratch.name)
+
+
+def new_cards_folder() -> str:
+    return tempfile.mkdtemp(dir=cards.name)
 
 
 def limits(mib: int = 0, share: int = 0, policy: str = "force", **more: str) -> dict[str, str]:
@@ -95,7 +101,7 @@ class Tenant:
             return None
 
     def last_words(self) -> str:
-        return " | ".join(self.errors.read_text().strip().splitlines()[-3:])[-400:]
+        return " | ".join(self.errors.read_text().strip().splitlines()[-3:])[-1000:]
 
     def end(self) -> None:
         self.process.kill()

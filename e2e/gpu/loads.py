@@ -1,6 +1,8 @@
 """Programs that load the card. Each runs between the times that it is sent, and says when its steps ended."""
 
+import fcntl
 import json
+import random
 import sys
 import time
 from collections.abc import Callable
@@ -43,6 +45,19 @@ def inference() -> Step:
     return lambda: network(image)
 
 
+def transformer() -> Step:
+    """One image through ViT-L, replayed as a graph, so that the card sets the pace and not the host."""
+    from torchvision.models import vit_l_16
+
+    with torch.device("cuda"):
+        network, image = vit_l_16().eval().requires_grad_(False), torch.randn(1, 3, 224, 224)
+    network(image)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        network(image)
+    return lambda: (graph.replay(), network, image)
+
+
 def two_streams() -> Step:
     steps = [(torch.cuda.Stream(), products(count=4)) for _ in range(2)]
 
@@ -64,6 +79,7 @@ LOADS: dict[str, Callable[[], Step]] = {
     "short": lambda: products(768, 200),
     "training": training,
     "inference": inference,
+    "transformer": transformer,
     "two_streams": two_streams,
 }
 
@@ -74,8 +90,11 @@ def run_in_step(step: Step, until: float, pause: float) -> list[tuple[float, flo
         step()
         torch.cuda.synchronize()
         spans.append((began, time.monotonic()))
-        if pause:
-            time.sleep(pause)
+        # Even pauses would fall into line with the driver's time slices. After a sleep, the host's times vary
+        # by more than the card's do.
+        resumes = time.monotonic() + pause * random.uniform(0.75, 1.25)
+        while time.monotonic() < resumes:
+            pass
     return spans
 
 
@@ -95,13 +114,22 @@ def run_ahead(step: Step, until: float) -> list[tuple[float, float]]:
 
 def main() -> None:
     step = LOADS[sys.argv[1]]()
-    for _ in range(30 if sys.argv[1] == "inference" else 2):
-        step()
-        torch.cuda.synchronize()
+    # Many loads wait on the card at once, so each holds its working memory only while it runs.
+    with open(__file__) as one_at_a_time:
+        if sys.argv[1] == "training":
+            fcntl.flock(one_at_a_time, fcntl.LOCK_EX)
+        for _ in range(30 if sys.argv[1] == "inference" else 2):
+            step()
+            torch.cuda.synchronize()
+        torch.cuda.empty_cache()
     answer("ready")
     for order in map(json.loads, sys.stdin):
         time.sleep(max(0, order["from"] - time.monotonic()))
-        answer(run_ahead(step, order["until"]) if order["ahead"] else run_in_step(step, order["until"], order["pause"]))
+        until = order["until"]
+        spans = run_ahead(step, until) if order["ahead"] else run_in_step(step, until, order["pause"])
+        if sys.argv[1] == "training":
+            torch.cuda.empty_cache()
+        answer(spans)
 
 
 if __name__ == "__main__":

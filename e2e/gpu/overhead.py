@@ -5,7 +5,7 @@ import statistics
 import subprocess
 from collections import defaultdict
 
-from harness import check, compile_cuda, limits, new_folder
+from harness import check, compile_cuda, limits, new_cards_folder
 
 STARTS = 5
 RUNS = 3
@@ -18,7 +18,7 @@ def main(_parts: list[str]) -> None:
     program = compile_cuda("calls.cu", "calls")
 
     def run(share: int | None, *arguments: str) -> str:
-        variables = {} if share is None else limits(4096, share, ALIQUOT_CARDS_DIR=new_folder())
+        variables = {} if share is None else limits(4096, share, ALIQUOT_CARDS_DIR=new_cards_folder())
         return subprocess.check_output([program, *arguments], env=os.environ | variables, text=True)
 
     starts = [[float(run(share, "start")) for share in (None, 99)] for _ in range(STARTS)]

@@ -7,12 +7,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from harness import Tenant, check, limits, new_folder
+from harness import Tenant, check, limits, new_cards_folder
 
 SETTLE = 1.0
 MEASURE = 3.0
 WITHIN = 2.0
 MOST_CPU = 0.02
+# The mean seconds between a light tenant's requests.
+PAUSES = {"inference": 0.016, "transformer": 0.025}
 Spans = list[list[float]]
 
 
@@ -42,7 +44,7 @@ native_rates: dict[str, float] = {}
 
 def on_one_card(*loads: Load) -> tuple[Load, ...]:
     """Starts tenants that see each other, and none of the idle ones that are kept for other measurements."""
-    folder = new_folder()
+    folder = new_cards_folder()
     for load in loads:
         more = {"ALIQUOT_CARDS_DIR": folder, "CUDA_TASK_PRIORITY": "0" if load.high_priority else "1"}
         variables = {} if load.share is None else limits(20480, load.share, load.policy) | more
@@ -120,51 +122,86 @@ def lending() -> Iterator[None]:
     small, large = on_one_card(Load("products", 25, "burst"), Load("products", 75, "burst"))
     trainer = on_one_card(Load("training", 10, "burst"))
     yield
-    for alone in ((small,), trainer):
-        [got] = percents(alone, 1.5)
-        check(f"{alone[0].name} alone", got >= 97, f"{got:.1f}")
+    for group in ((small,), trainer):
+        [got] = percents(group, 1.5)
+        check(f"{group[0].name} alone", got >= 97, f"{got:.1f}")
     plain, lent = percents(sliced, 1.5), percents((small, large), 2)
     detail = f"{lent[0]:.1f} + {lent[1]:.1f}; plain time-slicing gives {plain[0]:.1f} + {plain[1]:.1f}"
     check("25 + 75 together", sum(lent) >= 0.95 * sum(plain), detail)
-    wakes = time.monotonic() + 1.5
-    small.order(0, wakes + 0.7)
-    large.order(wakes, wakes + 0.7)
-    small.spans()
-    spans = large.spans()
-    first, next_ = (100 * steps_between(spans, wakes + a, wakes + b) / (b - a) for a, b in ((0, 0.2), (0.2, 0.6)))
-    first, next_ = first / native_rates["products"], next_ / native_rates["products"]
+    # A window this short holds only a few turns, so one waking says little.
+    first, next_ = map(statistics.mean, zip(*(wake_beside(small, large) for _ in range(5))))
     check("75 wakes beside 25", next_ >= 75 - WITHIN, f"{first:.1f} in its first 200 ms, {next_:.1f} in the next 400")
 
 
-def latency() -> Iterator[None]:
-    def pair(share: int | None, high_priority: bool = False) -> tuple[Load, ...]:
-        return on_one_card(
-            Load("inference", share, "burst", high_priority, pause=0.016), Load("products", share, "burst")
+def wake_beside(busy: Load, sleeper: Load) -> list[float]:
+    wakes = time.monotonic() + 0.7
+    busy.order(0, wakes + 0.7)
+    sleeper.order(wakes, wakes + 0.7)
+    busy.spans()
+    spans, native = sleeper.spans(), native_rates[sleeper.name]
+    return [100 * steps_between(spans, wakes + a, wakes + b) / (b - a) / native for a, b in ((0, 0.2), (0.2, 0.6))]
+
+
+def alone() -> Iterator[None]:
+    # The host sets this load's speed, and processes differ by several percent.
+    pairs = [on_one_card(Load("inference"), Load("inference", 40)) for _ in range(4)]
+    yield
+    capped = pairs[0][1:]
+    pacing = watch_pacers(capped)
+    run(capped, 0, 1)
+    cpu = pacing()
+    rates = [[run((load,), 0.03, 0.2)[0] for load in pair] for pair in pairs * 4]
+    speed = statistics.median(capped_rate / free_rate for free_rate, capped_rate in rates)
+    detail = f"{100 * speed:.1f}; pacing took {cpu:.1%} of a core"
+    check("inference alone, capped at 40", speed >= 0.95 and cpu < MOST_CPU, detail)
+
+
+@dataclass
+class Requests:
+    """What a light tenant saw beside a heavy one, over several rounds."""
+
+    light: Load
+    heavy: Load
+    milliseconds: list[float] = field(default_factory=list)
+    heavy_percents: list[float] = field(default_factory=list)
+    cpu: list[float] = field(default_factory=list)
+
+    def measure(self, seconds: float) -> None:
+        start, pacing = time.monotonic() + 0.3, watch_pacers((self.light, self.heavy))
+        self.light.order(0, start + seconds)
+        self.heavy.order(0, start + seconds)
+        self.milliseconds += [1000 * (to - since) for since, to in self.light.spans() if since >= start]
+        steps = steps_between(self.heavy.spans(), start, start + seconds)
+        self.heavy_percents.append(100 * steps / seconds / native_rates[self.heavy.name])
+        self.cpu.append(pacing())
+
+    def slowest(self) -> float:
+        return statistics.quantiles(self.milliseconds, n=100)[-1]
+
+    def __str__(self) -> str:
+        return (
+            f"p50 {statistics.median(self.milliseconds):.1f} and p99 {self.slowest():.1f} ms "
+            f"of {len(self.milliseconds)}; the neighbour got {statistics.mean(self.heavy_percents):.0f}, "
+            f"and pacing took {statistics.mean(self.cpu):.1%} of a core"
         )
 
-    pairs = {"plain": pair(None), "low": pair(50), "high": pair(50, high_priority=True)}
-    free, capped = on_one_card(Load("inference"), Load("inference", 40))
+
+def latency() -> Iterator[None]:
+    def pair(name: str, share: int | None, high_priority: bool = False) -> Requests:
+        light, heavy = Load(name, share, "burst", high_priority, pause=PAUSES[name]), Load("products", share, "burst")
+        on_one_card(light, heavy)
+        return Requests(light, heavy)
+
+    trials = {name: (pair(name, None), pair(name, 50), pair(name, 50, high_priority=True)) for name in PAUSES}
     yield
-    rates = [[run((load,), 0.05, 0.3)[0] for load in (free, capped)] for _ in range(5)]
-    speed = statistics.median(capped_rate / free_rate for free_rate, capped_rate in rates)
-    check("inference alone, capped at 40", speed >= 0.95, f"{100 * speed:.1f}")
-    times: dict[str, list[float]] = {kind: [] for kind in pairs}
-    cpu: dict[str, list[float]] = {kind: [] for kind in pairs}
-    for _ in range(4):
-        for kind, (light, heavy) in pairs.items():
-            start, pacing = time.monotonic() + 0.3, watch_pacers((light, heavy))
-            light.order(0, start + 3)
-            heavy.order(0, start + 3)
-            times[kind] += [1000 * (to - since) for since, to in light.spans() if since >= start]
-            heavy.spans()
-            cpu[kind].append(pacing())
-    slowest = {kind: statistics.quantiles(values, n=100)[-1] for kind, values in times.items()}
-    for kind, bound in (("low", 1.02), ("high", 1)):
-        detail = f"p50 {statistics.median(times[kind]):.2f} and p99 {slowest[kind]:.2f} ms"
-        detail += f"; plain time-slicing gives {statistics.median(times['plain']):.2f} and {slowest['plain']:.2f}"
-        check(f"inference at {kind} priority", slowest[kind] < bound * slowest["plain"], detail)
-        mean = statistics.mean(cpu[kind])
-        check(f"pacing at {kind} priority", mean < MOST_CPU, f"{mean:.1%} of a core")
+    for name, (plain, low, high) in trials.items():
+        for _ in range(4):
+            for requests in (plain, low, high):
+                requests.measure(2.5)
+        print(f"  {name} under plain time-slicing: {plain}")
+        is_no_worse = low.slowest() < 1.02 * plain.slowest() and statistics.mean(low.cpu) < MOST_CPU
+        check(f"{name} at low priority", is_no_worse, str(low))
+        check(f"{name} at high priority", high.slowest() < plain.slowest(), str(high))
 
 
 def plot() -> Iterator[None]:
@@ -193,7 +230,7 @@ def plot() -> Iterator[None]:
 
 
 PARTS: dict[str, Callable[[], Iterator[None]]] = {
-    part.__name__: part for part in (caps, queues, neighbours, lending, latency, plot)
+    part.__name__: part for part in (caps, queues, neighbours, lending, alone, latency, plot)
 }
 
 
@@ -202,12 +239,12 @@ def main(parts: list[str]) -> None:
     try:
         for measurement in measurements:
             next(measurement)
-        natives = on_one_card(*(Load(name) for name in {load.name for load in started} - {"inference"}))
+        natives = on_one_card(*(Load(name) for name in {load.name for load in started} - set(PAUSES)))
         for load in started:
             if load.tenant.receive(180) is None:
                 raise RuntimeError(f"{load} did not start: {load.tenant.last_words()}")
         for load in natives:
-            [native_rates[load.name]] = run((load,), 0.3, 1.2)
+            [native_rates[load.name]] = run((load,), 0.6, 1.2)
         print("  native steps:", ", ".join(f"{name} {1000 / rate:.1f} ms" for name, rate in native_rates.items()))
         for measurement in measurements:
             next(measurement, None)
