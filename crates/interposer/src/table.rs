@@ -97,20 +97,18 @@ pub struct Sieve([AtomicU64; 32]);
 
 impl Sieve {
     pub fn add(&self, key: u64) {
-        let (word, bit) = self.place_of(key);
-        word.fetch_or(bit, Relaxed);
+        self.place_of(key).inspect(|(word, bit)| _ = word.fetch_or(*bit, Relaxed));
     }
 
     #[inline]
     pub fn may_have(&self, key: u64) -> bool {
-        let (word, bit) = self.place_of(key);
-        word.load(Relaxed) & bit != 0
+        self.place_of(key).is_none_or(|(word, bit)| word.load(Relaxed) & bit != 0)
     }
 
     #[inline]
-    fn place_of(&self, key: u64) -> (&AtomicU64, u64) {
+    fn place_of(&self, key: u64) -> Option<(&AtomicU64, u64)> {
         let hash = scatter(key);
-        (&self.0[(hash >> 6) as usize % self.0.len()], 1 << (hash % 64))
+        Some((self.0.get((hash >> 6) as usize % self.0.len())?, 1 << (hash % 64)))
     }
 }
 
