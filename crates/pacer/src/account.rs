@@ -46,6 +46,7 @@ pub struct Charge {
     /// Wall time for which a launch was held back.
     pub waited: Nanos,
     pub(crate) now: Nanos,
+    /// This process's part of the time since its last step.
     pub(crate) elapsed: Nanos,
     pub(crate) paid_for: Nanos,
     pub(crate) oldest_owed: Nanos,

@@ -3,7 +3,7 @@
 use alloc::collections::VecDeque;
 
 use crate::costs::Lesson;
-use crate::{Costs, Kernel, MICROSECOND, MILLISECOND, Nanos, Verdict};
+use crate::{Costs, Escape, Kernel, MICROSECOND, MILLISECOND, Nanos, Verdict};
 
 /// A marker follows this many launches, or this much work, so that progress can be seen.
 const MARK_LAUNCHES: u64 = 128;
@@ -68,6 +68,8 @@ pub struct Load {
     pub(crate) remaining: Nanos,
     /// How long work stays in flight even if its costs are a good deal too high.
     pub(crate) sure: Nanos,
+    /// The cost of all the queues, which may run one after another.
+    pub(crate) queued: Nanos,
     /// The longest that any stream has gone without finishing a launch.
     pub(crate) stuck: Nanos,
     /// The longest launch that may be running.
@@ -108,9 +110,8 @@ impl Backlog {
     }
 
     /// `all` are the process's streams on the card, this one among them.
-    pub fn room<'a>(&self, verdict: &Verdict, all: impl ExactSizeIterator<Item = &'a Self>) -> Room {
-        let escaped = if self.escape_round == verdict.escape.round { self.escaped } else { 0 };
-        if escaped < verdict.escape.launches {
+    pub fn room<'a>(&self, verdict: &Verdict, all: impl ExactSizeIterator<Item = &'a Self> + Clone) -> Room {
+        if verdict.escape.launches > 0 && self.may_escape(verdict.escape, all.clone()) {
             return Room::Free;
         }
         match verdict.horizon {
@@ -121,6 +122,15 @@ impl Backlog {
             Some(horizon) if all.len() > MOST_FULL_STREAMS && is_crowded(all, horizon) => Room::Full,
             _ => Room::Free,
         }
+    }
+
+    /// Each stream has its own allowance, but making new ones adds little.
+    #[cold]
+    fn may_escape<'a>(&self, escape: Escape, all: impl Iterator<Item = &'a Self>) -> bool {
+        let escaped =
+            |backlog: &Self| if backlog.escape_round == escape.round { backlog.escaped.into() } else { 0 };
+        let launches = u64::from(escape.launches);
+        escaped(self) < launches && all.map(escaped).sum::<u64>() < launches * MOST_FULL_STREAMS as u64
     }
 
     /// Notes a launch, and says whether a marker should follow it. `now` is read only if the stream was idle.
@@ -195,6 +205,7 @@ impl Backlog {
         if let Some(oldest) = self.unfinished.front() {
             let remaining = self.remaining();
             load.remaining = load.remaining.max(remaining);
+            load.queued += self.queued_cost;
             load.sure = load.sure.max(remaining.saturating_sub(self.queued_cost / 4));
             load.stuck = load.stuck.max(now.saturating_sub(self.moved_at));
             // An unmarked launch hides the end of those before it.
@@ -204,8 +215,10 @@ impl Backlog {
         }
     }
 
-    pub(crate) fn serve(&mut self, time: Nanos, stalled: bool) {
+    /// `time` is what the process has had of the card, and `lost` what others had while it was busy.
+    pub(crate) fn serve(&mut self, time: Nanos, lost: Nanos, stalled: bool) {
         if !self.is_empty() {
+            self.began_at = self.began_at.saturating_add(lost).min(self.looked_at);
             self.lesson.add_served(time, stalled);
         }
     }

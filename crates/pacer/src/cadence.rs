@@ -33,7 +33,7 @@ impl Cadence {
         }
     }
 
-    /// How much work a stream may queue. It outlasts the longest time between two looks.
+    /// How much work a stream may queue. Unless urgent, it outlasts the longest time between two looks.
     pub const fn horizon(self, is_misled: bool) -> Nanos {
         let horizon = match self {
             Self::Loose => 60 * MILLISECOND,

@@ -13,7 +13,8 @@ const STEADY: Nanos = 50 * MILLISECOND;
 const TOO_SOON: Nanos = 4 * MILLISECOND;
 const MISLED_FOR: Nanos = SECOND;
 /// Of the last 32 samples behind an open gate.
-const FEW_IDLE: u32 = 3;
+const SELDOM_IDLE: u32 = 3;
+const OFTEN_IDLE: u32 = 8;
 
 /// What the last step left the gate as.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -90,7 +91,12 @@ impl Habit {
     }
 
     pub fn is_seldom_idle(&self) -> bool {
-        self.idle_samples.count_ones() <= FEW_IDLE
+        self.idle_samples.count_ones() <= SELDOM_IDLE
+    }
+
+    /// The host sets much of its pace, so its gaps are no mere breaks between steps.
+    pub fn is_often_idle(&self) -> bool {
+        self.idle_samples.count_ones() >= OFTEN_IDLE
     }
 
     pub fn was_active_within(&self, span: Nanos, now: Nanos) -> bool {

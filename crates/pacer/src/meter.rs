@@ -19,6 +19,7 @@ pub(crate) struct Period {
 
 #[derive(Default)]
 pub(crate) struct Meter {
+    tenant: u64,
     random: u64,
     /// `None` while nothing is in flight.
     due: Option<Nanos>,
@@ -38,8 +39,8 @@ pub(crate) struct Meter {
 }
 
 impl Meter {
-    pub fn new(seed: u64) -> Self {
-        Self { random: seed | 1, density: WHOLE / 2, ..Self::default() }
+    pub fn new(tenant: u64, seed: u64) -> Self {
+        Self { tenant, random: seed | 1, density: WHOLE / 2, ..Self::default() }
     }
 
     pub fn due(&self) -> Option<Nanos> {
@@ -60,7 +61,7 @@ impl Meter {
 
     pub fn schedule(&mut self, now: Nanos, period: Period, others: &[Notice]) {
         let begins = self.covered_until.max(now) + period.unsampled;
-        self.unsampled_use = period.unsampled * deep_part(others, begins - period.unsampled / 2) / WHOLE;
+        self.unsampled_use = period.unsampled * self.deep_part(others, begins - period.unsampled / 2) / WHOLE;
         self.due = Some(begins + self.random_below(period.sampled));
         (self.length, self.covered_until) = (period.sampled, begins + period.sampled);
     }
@@ -76,7 +77,7 @@ impl Meter {
         let busy = sampled + late.saturating_sub(self.length).min(self.expected);
         (self.covered_until, self.expected) = (self.covered_until + late, load.remaining);
 
-        let part = if deep { deep_part(others, now) } else { self.shallow_part(others, now, busy) };
+        let part = if deep { self.deep_part(others, now) } else { self.shallow_part(others, now, busy) };
         let used = self.unsampled_use + busy.saturating_mul(part) / WHOLE;
         self.sampled_part = if load.in_flight { part } else { 0 };
         self.unbilled = self.unbilled.saturating_sub(used).min(2 * self.length);
@@ -86,20 +87,42 @@ impl Meter {
     }
 
     /// The gate has moved because of the sample just taken, which so says nothing of the rest of its period.
-    pub fn cut_short(&mut self, now: Nanos) {
-        self.refund += self.covered_until.saturating_sub(now) * self.sampled_part / WHOLE;
+    pub fn cut_short(&mut self, now: Nanos, deep: bool) {
+        let rest = self.covered_until.saturating_sub(now) * self.sampled_part / WHOLE;
+        // A shallow process was stopped by a sample that happened to be busy, and its idle ones stand whole.
+        self.refund += if deep { rest } else { rest / 2 };
         self.covered_until = now;
     }
 
     /// A shallow process mostly waits for the others' slices: charge what its launches cost when they ran alone.
     fn shallow_part(&mut self, others: &[Notice], now: Nanos, busy: Nanos) -> u64 {
-        let even = WHOLE / (busy_at(others, now).count() as u64 + 1);
-        if even == WHOLE || busy == 0 {
+        let even = WHOLE / (self.busy_at(others, now).count() as u64 + 1);
+        // Among a tenant's own processes, the waiting and the switching are its own as well.
+        if busy == 0 || self.busy_at(others, now).all(|other| other.tenant == self.tenant) {
             return even;
         }
         let part = (self.unbilled.saturating_mul(WHOLE) / busy).clamp(even / 2, even);
         self.density = (7 * self.density + part) / 8;
         part
+    }
+
+    fn busy_at<'a>(
+        &self,
+        others: &'a [Notice],
+        time: Nanos,
+    ) -> impl Iterator<Item = &'a Notice> + Clone + use<'a> {
+        let tenant = self.tenant;
+        others.iter().filter(move |other| other.is_busy(time, tenant))
+    }
+
+    /// The driver slices evenly, but a shallow neighbour hands most of its slice back.
+    fn deep_part(&self, others: &[Notice], time: Nanos) -> u64 {
+        let busy = self.busy_at(others, time);
+        let sharers = busy.clone().count() as u64 + 1;
+        let shallow =
+            busy.filter(|other| !other.deep).map(|other| (other.density + SWITCHING).min(WHOLE / sharers));
+        let (count, taken) = shallow.fold((0, 0), |(count, sum), density| (count + 1, sum + density));
+        (WHOLE - taken) / (sharers - count)
     }
 
     fn random_below(&mut self, bound: Nanos) -> Nanos {
@@ -108,18 +131,4 @@ impl Meter {
         self.random ^= self.random << 17;
         self.random % bound.max(1)
     }
-}
-
-fn busy_at(others: &[Notice], time: Nanos) -> impl Iterator<Item = &Notice> + Clone {
-    others.iter().filter(move |other| other.is_busy(time))
-}
-
-/// The driver slices evenly, but a shallow neighbour hands most of its slice back.
-fn deep_part(others: &[Notice], time: Nanos) -> u64 {
-    let busy = busy_at(others, time);
-    let sharers = busy.clone().count() as u64 + 1;
-    let shallow =
-        busy.filter(|other| !other.deep).map(|other| (other.density + SWITCHING).min(WHOLE / sharers));
-    let (count, taken) = shallow.fold((0, 0), |(count, sum), density| (count + 1, sum + density));
-    (WHOLE - taken) / (sharers - count)
 }

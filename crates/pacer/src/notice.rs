@@ -90,11 +90,15 @@ impl Notice {
         self.has_share
     }
 
-    /// A process that has given up its turn is busy only until its queue ends.
-    pub(crate) fn is_busy(&self, now: Nanos) -> bool {
-        let has_drained = self.held_since == 0
-            && self.drains_at != 0
-            && now >= self.drains_at.max(self.written_at + OVERDUE);
+    pub(crate) fn wants_card(&self, now: Nanos) -> bool {
+        (self.claims || self.in_flight) && self.is_fresh(now)
+    }
+
+    /// A rival that has given up its turn is busy only until its queue ends. A process of the reader's own
+    /// tenant shares the card with the reader, and so ends later than it says.
+    pub(crate) fn is_busy(&self, now: Nanos, reader: u64) -> bool {
+        let is_draining = self.tenant != reader && self.held_since == 0 && self.drains_at != 0;
+        let has_drained = is_draining && now >= self.drains_at.max(self.written_at + OVERDUE);
         self.in_flight && self.is_fresh(now) && !has_drained
     }
 

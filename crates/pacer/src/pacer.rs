@@ -9,8 +9,8 @@ use crate::{Account, Backlog, Charge, Load, MICROSECOND, MILLISECOND, Nanos, Not
 
 /// A process that is out of share looks at least this often, as its terms may change or a sibling stall.
 const LONGEST_REST: Nanos = 100 * MILLISECOND;
-/// A shorter break, such as one between two steps of a program, does not end a turn. It is charged, since
-/// nobody else can use it.
+/// A shorter break, such as one between two steps of a program, does not end a turn. Nobody else can use
+/// that time, so it is charged, and so is this much of a longer pause.
 const BREAK: Nanos = 1500 * MICROSECOND;
 /// How long a rival is remembered after it last wanted the card.
 const REMEMBERED: Nanos = SECOND;
@@ -62,7 +62,7 @@ impl Pacer {
     pub fn new(tenant: u64, seed: u64) -> Self {
         Self {
             tenant,
-            meter: Meter::new(seed),
+            meter: Meter::new(tenant, seed),
             habit: Habit::default(),
             watch: StallWatch::default(),
             gate: Gate::Open,
@@ -96,20 +96,23 @@ impl Pacer {
         let used = sample.unwrap_or(0);
         // A shallow process that is never alone cannot see its costs. They drift down until a neighbour,
         // charged for the rest, stands back and lets them be measured.
-        let is_unseen = !deep && others.iter().any(|other| other.is_busy(now));
+        let is_unseen = !deep && others.iter().any(|other| other.is_busy(now, self.tenant));
         let served = if is_unseen { used * 3 / 4 } else { used };
-        backlogs.for_each(|backlog| backlog.serve(served, self.watch.stalled));
+        let lost = gap - gap / self.slowdown(now, others);
+        backlogs.for_each(|backlog| backlog.serve(served, lost, self.watch.stalled));
         let used = used + self.watch_for_break(now, load);
 
-        if self.rivals(now, others).any(|rival| rival.claims || rival.in_flight) {
+        if self.rivals(now, others).any(|rival| rival.wants_card(now)) {
             self.contended_until = now + REMEMBERED;
         }
-        let contended = self.habit.has_appetite() && now < self.contended_until;
+        let siblings = others.iter().filter(|other| other.tenant == self.tenant);
+        let is_wanted = self.habit.has_appetite() || siblings.clone().any(|sibling| sibling.wants_card(now));
+        let contended = is_wanted && now < self.contended_until;
         Charge {
             used,
             waited: if self.gate == Gate::Holding { gap.min(2 * LONGEST_REST) } else { 0 },
             now,
-            elapsed: gap,
+            elapsed: gap / (siblings.count() as u64 + 1),
             paid_for: terms.wall_time_for(used),
             oldest_owed: now.saturating_sub(terms.longest_lag(contended)),
         }
@@ -180,7 +183,7 @@ impl Pacer {
         let next_step = self.meter.due().into_iter().chain(retry_at).min();
         let awake = next_step.is_some();
         let horizon = (!unruled).then(|| queueing.horizon(self.habit.is_misled(now)));
-        let drains_at = now + cadence::shown_drain(now, load, &self.habit, open);
+        let drains_at = now + cadence::shown_drain(now, load, &self.habit, open) * self.slowdown(now, others);
         Decision {
             verdict: Verdict { open, horizon, escape: self.watch.escape },
             notice: Notice {
@@ -202,6 +205,11 @@ impl Pacer {
         }
     }
 
+    /// How many times longer the process's work takes for sharing the card with other deep ones.
+    fn slowdown(&self, now: Nanos, others: &[Notice]) -> u64 {
+        others.iter().filter(|other| other.deep && other.is_busy(now, self.tenant)).count() as u64 + 1
+    }
+
     fn is_open(&self) -> bool {
         self.gate == Gate::Open
     }
@@ -212,7 +220,7 @@ impl Pacer {
         if ended.is_none() && self.sampled && self.held_since.is_some() && !load.in_flight && !load.waiting {
             self.pause.get_or_insert((now + BREAK, 0)).1 += self.meter.last_period();
         }
-        ended.filter(|_| load.is_active()).map_or(0, |(_, charge)| charge)
+        ended.filter(|_| load.is_active() && !self.habit.is_often_idle()).map_or(0, |(_, charge)| charge)
     }
 
     fn follow(&mut self, now: Nanos, turn: Turn, load: &Load, wants_turn: bool, owed: bool) {
@@ -253,7 +261,7 @@ impl Pacer {
         let open = self.is_open();
         let starting = open && load.waiting;
         if self.sampled && ((was_open && !open) || (starting && !load.in_flight)) {
-            self.meter.cut_short(now);
+            self.meter.cut_short(now, self.habit.is_deep(now));
         }
         // Sampling through a short pause costs less than being woken after it.
         let lingers = open && self.habit.was_active_within(2 * cadence.period(), now);

@@ -19,16 +19,20 @@ pub(crate) struct StallWatch {
     pub escape: Escape,
     escaped_at: Nanos,
     debt_when_moving: Nanos,
+    /// The most that has been queued since every stream last moved. A stream may have to wait for all of it.
+    most_queued: Nanos,
 }
 
 impl StallWatch {
     /// `debt` is the card's time that the tenant has used beyond its share.
     pub fn update(&mut self, now: Nanos, load: &Load, debt: Nanos, sibling_stalled: bool) {
         if load.stuck < DEEP_WAIT {
-            self.debt_when_moving = debt;
+            (self.debt_when_moving, self.most_queued) = (debt, 0);
         }
+        self.most_queued = self.most_queued.max(load.queued);
         // Debt raises the bar, or a run of long kernels could escape for ever.
-        let allowed = STALL + (3 * load.longest_running).min(2 * SECOND) + 2 * self.debt_when_moving;
+        let allowed =
+            STALL + self.most_queued + (3 * load.longest_running).min(2 * SECOND) + 2 * self.debt_when_moving;
         self.stalled = load.in_flight && load.stuck > allowed;
         if !self.stalled && !sibling_stalled {
             self.escape.launches = 0;

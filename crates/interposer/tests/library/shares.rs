@@ -39,6 +39,14 @@ fn every_way_to_launch_gets_the_same_share() {
 }
 
 #[test]
+fn a_crowd_of_streams_is_not_taken_for_a_deadlock() {
+    let machine = machine!(CARD);
+    let puppet = burner(&machine, "a", "SM_LIMIT=25", "new_streams");
+    let seconds = [0; 6].map(|_| shares(&machine, 0, [&puppet])[0]);
+    assert!((1..6 * 40).contains(&seconds.iter().sum::<u64>()), "{seconds:?}");
+}
+
+#[test]
 fn a_containers_processes_and_threads_share_one_cap() {
     let machine = machine!(CARD);
     let mut puppets = [0; 3].map(|_| burner(&machine, "a", "SM_LIMIT=30", "plain"));

@@ -133,12 +133,41 @@ fn the_pacer_looks_fewer_than_150_times_a_second() {
     }
 }
 
+/// What the first `count` programs get together, and what the rest get.
+fn totals(programs: &[Program], count: usize) -> (f64, f64) {
+    let got: Vec<_> = simulate(programs, 9000, 1).iter().map(|outcome| outcome.percent(3000, 9000)).collect();
+    (got[..count].iter().sum(), got[count..].iter().sum())
+}
+
 #[test]
-fn the_processes_of_a_container_share_one_cap() {
-    let outcomes =
-        simulate(&[0, 0, 0].map(|tenant| Program::busy(tenant, terms(30, Force), products())), 5000, 1);
-    let total: f64 = outcomes.iter().map(|outcome| outcome.percent(1000, 5000)).sum();
-    assert!((26.0..=32.0).contains(&total), "{total:.1}");
+fn the_processes_of_a_container_share_one_cap_and_pay_for_their_own_switching() {
+    for kernels in [products(), vec![40 * MILLISECOND]] {
+        let mut programs = vec![Program::busy(0, terms(40, Force), kernels); 3];
+        programs.push(Program::busy(1, terms(40, Force), products()));
+        let (own, neighbour) = totals(&programs, 3);
+        assert!((35.0..=42.0).contains(&own) && neighbour >= 38.0, "{own:.1} {neighbour:.1}");
+    }
+}
+
+#[test]
+fn many_light_processes_do_not_escape_their_cap() {
+    let busy = Program::busy(0, terms(70, Force), vec![20 * MICROSECOND; 100]);
+    let (got, _) = totals(&vec![Program { pause: None, launch_gap: 100 * MICROSECOND, ..busy }; 8], 8);
+    assert!((55.0..=72.0).contains(&got), "{got:.1}");
+}
+
+#[test]
+fn an_idle_process_costs_its_container_nothing() {
+    let mut programs = side_by_side(&[40, 80], Force);
+    programs.push(Program { pause: Some(100 * SECOND), ..programs[1].clone() });
+    assert_shares(&programs, 10_000, &[33.0, 66.0, 0.0], 2.0);
+}
+
+#[test]
+fn a_program_that_often_waits_for_its_host_gets_its_whole_share() {
+    let kernels = [vec![10 * MILLISECOND], vec![40 * MICROSECOND; 400]].concat();
+    let program = Program { launch_gap: 100 * MICROSECOND, ..Program::busy(0, terms(30, Force), kernels) };
+    assert_shares(&[program], 2000, &[30.0], 3.0);
 }
 
 #[test]
