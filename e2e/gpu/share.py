@@ -15,6 +15,8 @@ WITHIN = 2.0
 MOST_CPU = 0.02
 # The mean seconds between a light tenant's requests.
 PAUSES = {"inference": 0.016, "transformer": 0.025}
+# The host sets the speed of "inference", and processes differ by several percent.
+HOST_BOUND_PROCESSES = 4
 Spans = list[list[float]]
 
 
@@ -143,8 +145,7 @@ def wake_beside(busy: Load, sleeper: Load) -> list[float]:
 
 
 def alone() -> Iterator[None]:
-    # The host sets this load's speed, and processes differ by several percent.
-    pairs = [on_one_card(Load("inference"), Load("inference", 40)) for _ in range(4)]
+    pairs = [on_one_card(Load("inference"), Load("inference", 40)) for _ in range(HOST_BOUND_PROCESSES)]
     yield
     capped = pairs[0][1:]
     pacing = watch_pacers(capped)
@@ -158,46 +159,57 @@ def alone() -> Iterator[None]:
 
 @dataclass
 class Requests:
-    """What a light tenant saw beside a heavy one, over several rounds."""
+    """What a light tenant saw beside a heavy one. Its processes, if it has several, serve a round each in turn."""
 
-    light: Load
+    lights: list[Load]
     heavy: Load
-    milliseconds: list[float] = field(default_factory=list)
+    rounds: list[list[float]] = field(default_factory=list)
     heavy_percents: list[float] = field(default_factory=list)
     cpu: list[float] = field(default_factory=list)
 
     def measure(self, seconds: float) -> None:
-        start, pacing = time.monotonic() + 0.3, watch_pacers((self.light, self.heavy))
-        self.light.order(0, start + seconds)
-        self.heavy.order(0, start + seconds)
-        self.milliseconds += [1000 * (to - since) for since, to in self.light.spans() if since >= start]
+        light = self.lights[len(self.rounds) % len(self.lights)]
+        start, pacing = time.monotonic() + 0.3, watch_pacers((light, self.heavy))
+        # Cores differ in speed, so each trial's main threads get the same two.
+        cores = os.sched_getaffinity(0)
+        for load, core in ((light, max(cores)), (self.heavy, min(cores))):
+            os.sched_setaffinity(load.tenant.process.pid, {core})
+            load.order(0, start + seconds)
+        self.rounds.append([1000 * (to - since) for since, to in light.spans() if since >= start])
         steps = steps_between(self.heavy.spans(), start, start + seconds)
         self.heavy_percents.append(100 * steps / seconds / native_rates[self.heavy.name])
         self.cpu.append(pacing())
 
+    def milliseconds(self) -> list[float]:
+        return [request for requests in self.rounds for request in requests]
+
     def slowest(self) -> float:
-        return statistics.quantiles(self.milliseconds, n=100)[-1]
+        return statistics.quantiles(self.milliseconds(), n=100)[-1]
 
     def __str__(self) -> str:
+        medians = " ".join(f"{statistics.median(requests):.1f}" for requests in self.rounds)
         return (
-            f"p50 {statistics.median(self.milliseconds):.1f} and p99 {self.slowest():.1f} ms "
-            f"of {len(self.milliseconds)}; the neighbour got {statistics.mean(self.heavy_percents):.0f}, "
+            f"p50 {statistics.median(self.milliseconds()):.2f} and p99 {self.slowest():.2f} ms "
+            f"of {len(self.milliseconds())} (p50 by round: {medians}); "
+            f"the neighbour got {statistics.mean(self.heavy_percents):.0f}, "
             f"and pacing took {statistics.mean(self.cpu):.1%} of a core"
         )
 
 
 def latency() -> Iterator[None]:
-    def pair(name: str, share: int | None, high_priority: bool = False) -> Requests:
-        light, heavy = Load(name, share, "burst", high_priority, pause=PAUSES[name]), Load("products", share, "burst")
-        on_one_card(light, heavy)
-        return Requests(light, heavy)
+    def trial(name: str, share: int | None, high_priority: bool = False) -> Requests:
+        processes = HOST_BOUND_PROCESSES if name == "inference" else 1
+        lights = [Load(name, share, "burst", high_priority, pause=PAUSES[name]) for _ in range(processes)]
+        heavy = Load("products", share, "burst")
+        on_one_card(*lights, heavy)
+        return Requests(lights, heavy)
 
-    trials = {name: (pair(name, None), pair(name, 50), pair(name, 50, high_priority=True)) for name in PAUSES}
+    trials = {name: (trial(name, None), trial(name, 50), trial(name, 50, high_priority=True)) for name in PAUSES}
     yield
     for name, (plain, low, high) in trials.items():
-        for _ in range(4):
+        for _ in range(2 * HOST_BOUND_PROCESSES):
             for requests in (plain, low, high):
-                requests.measure(2.5)
+                requests.measure(1.7)
         print(f"  {name} under plain time-slicing: {plain}")
         is_no_worse = low.slowest() < 1.02 * plain.slowest() and statistics.mean(low.cpu) < MOST_CPU
         check(f"{name} at low priority", is_no_worse, str(low))
