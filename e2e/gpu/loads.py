@@ -58,8 +58,8 @@ def transformer() -> Step:
     return lambda: (graph.replay(), network, image)
 
 
-def two_streams() -> Step:
-    steps = [(torch.cuda.Stream(), products(count=4)) for _ in range(2)]
+def on_streams(count: int, products_each: int) -> Step:
+    steps = [(torch.cuda.Stream(), products(count=products_each)) for _ in range(count)]
 
     def step() -> None:
         for stream, work in steps:
@@ -80,7 +80,8 @@ LOADS: dict[str, Callable[[], Step]] = {
     "training": training,
     "inference": inference,
     "transformer": transformer,
-    "two_streams": two_streams,
+    "two_streams": lambda: on_streams(2, 4),
+    "many_streams": lambda: on_streams(24, 1),
 }
 
 

@@ -28,6 +28,8 @@ class Load:
     high_priority: bool = False
     ahead: bool = False
     pause: float = 0
+    # Joins the container of the load before it.
+    is_sibling: bool = False
     tenant: Tenant = field(init=False)
 
     def order(self, start: float, end: float) -> None:
@@ -47,9 +49,11 @@ native_rates: dict[str, float] = {}
 def on_one_card(*loads: Load) -> tuple[Load, ...]:
     """Starts tenants that see each other, and none of the idle ones that are kept for other measurements."""
     folder = new_cards_folder()
+    variables: dict[str, str] = {}
     for load in loads:
         more = {"ALIQUOT_CARDS_DIR": folder, "CUDA_TASK_PRIORITY": "0" if load.high_priority else "1"}
-        variables = {} if load.share is None else limits(20480, load.share, load.policy) | more
+        if not load.is_sibling:
+            variables = {} if load.share is None else limits(20480, load.share, load.policy) | more
         load.tenant = Tenant("loads.py", [load.name], variables | {"OMP_NUM_THREADS": "1"})
         started.append(load)
     return loads
@@ -102,10 +106,25 @@ def caps() -> Iterator[None]:
 
 
 def queues() -> Iterator[None]:
-    groups = [on_one_card(Load(name, 40, ahead=True)) for name in ("short", "products", "two_streams", "very_long")]
+    # The last two run in long bursts.
+    seconds = {"short": MEASURE, "products": MEASURE, "two_streams": MEASURE, "many_streams": 9, "very_long": 9}
+    groups = [on_one_card(Load(name, 40, ahead=True)) for name in seconds]
     yield
     for group in groups:
-        check_caps(group, 9 if group[0].name == "very_long" else MEASURE)
+        check_caps(group, seconds[group[0].name])
+
+
+def processes() -> Iterator[None]:
+    siblings = [Load("products", 40, is_sibling=place > 0) for place in range(3)]
+    loads = on_one_card(*siblings, Load("products", 40))
+    yield
+    # Switching between its own processes takes about an eighth of a container's time.
+    least, most = 40 * 7 / 8 - WITHIN, 40 + WITHIN
+    own = sum(percents(loads[:-1]))
+    check("three processes at 40", least <= own <= most, f"{own:.1f}")
+    *each, other = percents(loads, 4)
+    passed = least <= sum(each) <= most and abs(other - 40) <= WITHIN
+    check("the same beside products 40", passed, f"{sum(each):.1f} + {other:.1f}")
 
 
 def neighbours() -> Iterator[None]:
@@ -242,7 +261,7 @@ def plot() -> Iterator[None]:
 
 
 PARTS: dict[str, Callable[[], Iterator[None]]] = {
-    part.__name__: part for part in (caps, queues, neighbours, lending, alone, latency, plot)
+    part.__name__: part for part in (caps, queues, processes, neighbours, lending, alone, latency, plot)
 }
 
 
