@@ -265,22 +265,25 @@ PARTS: dict[str, Callable[[], Iterator[None]]] = {
 }
 
 
-def main(parts: list[str]) -> None:
-    measurements = [PARTS[name]() for name in parts or PARTS]
+def run_part(part: Iterator[None]) -> None:
     try:
-        for measurement in measurements:
-            next(measurement)
+        next(part)
         natives = on_one_card(*(Load(name) for name in {load.name for load in started} - set(PAUSES)))
         for load in started:
             if load.tenant.receive(180) is None:
                 raise RuntimeError(f"{load} did not start: {load.tenant.last_words()}")
         for load in natives:
             [native_rates[load.name]] = run((load,), 0.6, 1.2)
-        print("  native steps:", ", ".join(f"{name} {1000 / rate:.1f} ms" for name, rate in native_rates.items()))
-        for measurement in measurements:
-            next(measurement, None)
+            print(f"  a native step of {load.name} takes {1000 / native_rates[load.name]:.1f} ms")
+        next(part, None)
     finally:
         for load in started:
             load.tenant.process.kill()
-        for load in started:
-            load.tenant.end()
+        while started:
+            started.pop().tenant.end()
+
+
+def main(parts: list[str]) -> None:
+    # One at a time, since all their tenants together would nearly fill the card.
+    for part in [PARTS[name]() for name in parts or PARTS]:
+        run_part(part)
