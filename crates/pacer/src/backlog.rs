@@ -70,8 +70,9 @@ pub struct Load {
     pub(crate) sure: Nanos,
     /// The cost of all the queues, which may run one after another.
     pub(crate) queued: Nanos,
-    /// The longest that any stream has gone without finishing a launch.
+    /// The longest that any stream has gone without finishing a launch, and the cost of that stream's queue.
     pub(crate) stuck: Nanos,
+    pub(crate) queued_on_stuck: Nanos,
     /// The longest launch that may be running.
     pub(crate) longest_running: Nanos,
 }
@@ -207,7 +208,8 @@ impl Backlog {
             load.remaining = load.remaining.max(remaining);
             load.queued += self.queued_cost;
             load.sure = load.sure.max(remaining.saturating_sub(self.queued_cost / 4));
-            load.stuck = load.stuck.max(now.saturating_sub(self.moved_at));
+            (load.stuck, load.queued_on_stuck) =
+                (load.stuck, load.queued_on_stuck).max((now.saturating_sub(self.moved_at), self.queued_cost));
             // An unmarked launch hides the end of those before it.
             let longest = self.unfinished.iter().take(MARK_LAUNCHES as usize).filter_map(|l| l.cost).max();
             let longest = oldest.cost.and(longest).unwrap_or(LONGEST_TRIAL);

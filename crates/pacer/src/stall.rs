@@ -19,21 +19,29 @@ pub(crate) struct StallWatch {
     pub escape: Escape,
     escaped_at: Nanos,
     debt_when_moving: Nanos,
-    /// The most that has been queued since every stream last moved. A stream may have to wait for all of it.
-    most_queued: Nanos,
+    queued: Nanos,
+    /// When a launch was last seen to finish, on any stream.
+    finished_at: Nanos,
+    /// The most that has been queued beside the slowest stream, since every stream last moved.
+    most_beside: Nanos,
 }
 
 impl StallWatch {
     /// `debt` is the card's time that the tenant has used beyond its share.
     pub fn update(&mut self, now: Nanos, load: &Load, debt: Nanos, sibling_stalled: bool) {
-        if load.stuck < DEEP_WAIT {
-            (self.debt_when_moving, self.most_queued) = (debt, 0);
+        if load.queued < core::mem::replace(&mut self.queued, load.queued) + load.launched {
+            self.finished_at = now;
         }
-        self.most_queued = self.most_queued.max(load.queued);
+        if load.stuck < DEEP_WAIT {
+            (self.debt_when_moving, self.most_beside) = (debt, 0);
+        }
+        self.most_beside = self.most_beside.max(load.queued - load.queued_on_stuck);
+        // A stream may have to wait for all the others, but only for as long as they move.
+        let since_finish = now.saturating_sub(self.finished_at).min(load.stuck);
+        let overdue = since_finish.max(load.stuck.saturating_sub(self.most_beside));
         // Debt raises the bar, or a run of long kernels could escape for ever.
-        let allowed =
-            STALL + self.most_queued + (3 * load.longest_running).min(2 * SECOND) + 2 * self.debt_when_moving;
-        self.stalled = load.in_flight && load.stuck > allowed;
+        let allowed = STALL + (3 * load.longest_running).min(2 * SECOND) + 2 * self.debt_when_moving;
+        self.stalled = load.in_flight && overdue > allowed;
         if !self.stalled && !sibling_stalled {
             self.escape.launches = 0;
         } else if load.waiting && now.saturating_sub(self.escaped_at) >= STALL {

@@ -1,3 +1,4 @@
 mod card;
 mod notices;
 mod shares;
+mod stalls;
