@@ -49,6 +49,20 @@ fn programs_with_no_driver_run_as_without_it() {
 }
 
 #[test]
+fn tini_and_a_jvm_run_as_without_it() {
+    let machine = machine!(CARD);
+    let (tini, java) = (["tini", "-s", "--", "grep", "^Sig[BIC]", "/proc/self/status"], ["java", "-version"]);
+    for command in [&tini[..], &java] {
+        need!(
+            Command::new(command[0]).arg("--version").output().ok(),
+            "tini and java, which `make test` installs"
+        );
+        let command: Vec<_> = command.iter().map(OsStr::new).collect();
+        assert_eq!(output(&command, &[&machine.library]), output(&command, &[]));
+    }
+}
+
+#[test]
 fn it_loads_and_hooks_under_glibc_2_17() {
     let machine = machine!(CARD);
     let root =
@@ -125,6 +139,22 @@ fn the_driver_answers_for_odd_calls_at_every_stage() {
     puppets[0].must("fail cuMemAlloc 12345 1");
     assert_eq!(puppets[0].status("take plain 1"), 12345);
     assert_eq!(puppets[0].errors(), "");
+}
+
+#[test]
+fn any_hook_may_be_the_first_call() {
+    let machine = machine!(CARD);
+    let symbols =
+        output(&[OsStr::new("readelf"), "--dyn-syms".as_ref(), "-W".as_ref(), machine.library.as_ref()], &[]);
+    let defined =
+        symbols.lines().filter(|line| !line.contains(" UND ")).filter_map(|line| line.split(' ').next_back());
+    let hooks: Vec<_> = defined.filter(|name| name.starts_with("cu") || name.starts_with("nvml")).collect();
+    assert!(hooks.len() > 100, "{hooks:?}");
+    for hook in hooks {
+        let [limited, native] = ["MEMORY_LIMIT=1g SM_LIMIT=50", "LD_PRELOAD="]
+            .map(|settings| machine.spawn("a", settings).status(&format!("call_with_zeroes {hook}")));
+        assert_eq!(limited, native, "{hook}");
+    }
 }
 
 #[test]

@@ -1,12 +1,13 @@
 //! Processes that race, stop, die and fork under one limit.
 
+use std::process::{Command, Stdio};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::Duration;
 
 use crate::machine::CARD;
-use crate::puppet::OUT_OF_MEMORY;
+use crate::puppet::{OUT_OF_MEMORY, Puppet};
 
 const LIMIT: &str = "MEMORY_LIMIT=1g";
 
@@ -58,6 +59,25 @@ fn a_process_killed_or_stopped_at_any_point_holds_up_nobody() {
 }
 
 #[test]
+fn a_process_with_a_dead_ones_pid_inherits_nothing() {
+    const AS_PID_1: [&str; 3] = ["--pid", "--mount-proc", "--kill-child"];
+    let machine = machine!(CARD);
+    let may_unshare = Command::new("unshare").args(AS_PID_1).arg("true").output();
+    need!(may_unshare.ok().filter(|output| output.status.success()), "root");
+    let plain = machine.command("a", LIMIT);
+    for _ in 0..3 {
+        let mut command = Command::new("unshare");
+        command.args(AS_PID_1).arg(machine.puppet).current_dir(machine.rig.dir());
+        command.envs(plain.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        let mut puppet = Puppet::new(command);
+        puppet.must("start 0");
+        assert_eq!(puppet.ask("fill plain 64")[..2], [OUT_OF_MEMORY, 14]);
+        drop(puppet);
+        crate::machine::eventually("it has died", || machine.used_mib(0) == 0);
+    }
+}
+
+#[test]
 fn what_a_stopped_or_busy_process_has_freed_is_there_for_others() {
     let machine = machine!(CARD);
     let [mut other, mut own] = [0; 2].map(|_| machine.start("a", LIMIT));
@@ -81,7 +101,7 @@ fn a_thousand_processes_share_one_ledger() {
     for _ in 0..1000 {
         let mut command = machine.command("a", LIMIT);
         // One pipe each would pass the usual limit on open files.
-        crowd.push(command.arg("wait").stdin(std::process::Stdio::null()).spawn().unwrap());
+        crowd.push(command.arg("wait").stdin(Stdio::null()).spawn().unwrap());
     }
     let joined = || {
         std::fs::read(machine.ledger("a"))

@@ -98,7 +98,8 @@ fn capture_is_neither_charged_nor_invalidated() {
     for mode in 0..3 {
         assert_eq!(puppet.must(&format!("capture {mode}"))[0], 101);
     }
-    assert!(machine.record("a").gpu_nanos < 1_000_000_000);
+    // The captures take 300 ms and more.
+    assert!(machine.record("a").gpu_nanos < 200_000_000);
     puppet.must("burn plain 1000");
     for mode in 0..3 {
         assert_eq!(puppet.must(&format!("capture {mode}"))[0], 101);

@@ -140,6 +140,11 @@ COMMAND(odd_calls) {
   return CUDA_SUCCESS;
 }
 
+COMMAND(call_with_zeroes) {
+  CUresult (*function)(long, ...) = dlsym(RTLD_DEFAULT, word);
+  return function ? function(0, 0L, 0L, 0L, 0L, 0L, 0L, 0L, 0L, 0L, 0L, 0L) : CUDA_ERROR_NOT_FOUND;
+}
+
 COMMAND(cycle_pool) {
   CUmemoryPool pool;
   TRY(cuDeviceGetDefaultMemPool(&pool, device));
