@@ -106,7 +106,7 @@ impl Meter {
         part
     }
 
-    fn busy_at<'a>(
+    pub fn busy_at<'a>(
         &self,
         others: &'a [Notice],
         time: Nanos,

@@ -96,7 +96,7 @@ impl Pacer {
         let used = sample.unwrap_or(0);
         // A shallow process that is never alone cannot see its costs. They drift down until a neighbour,
         // charged for the rest, stands back and lets them be measured.
-        let is_unseen = !deep && others.iter().any(|other| other.is_busy(now, self.tenant));
+        let is_unseen = !deep && self.meter.busy_at(others, now).next().is_some();
         let served = if is_unseen { used * 3 / 4 } else { used };
         let lost = gap - gap / self.slowdown(now, others);
         backlogs.for_each(|backlog| backlog.serve(served, lost, self.watch.stalled));
@@ -207,7 +207,7 @@ impl Pacer {
 
     /// How many times longer the process's work takes for sharing the card with other deep ones.
     fn slowdown(&self, now: Nanos, others: &[Notice]) -> u64 {
-        others.iter().filter(|other| other.deep && other.is_busy(now, self.tenant)).count() as u64 + 1
+        self.meter.busy_at(others, now).filter(|other| other.deep).count() as u64 + 1
     }
 
     fn is_open(&self) -> bool {
