@@ -133,6 +133,14 @@ fn the_pacer_looks_fewer_than_150_times_a_second() {
     }
 }
 
+#[test]
+fn the_processes_of_a_container_share_one_cap() {
+    let outcomes =
+        simulate(&[0, 0, 0].map(|tenant| Program::busy(tenant, terms(30, Force), products())), 5000, 1);
+    let total: f64 = outcomes.iter().map(|outcome| outcome.percent(1000, 5000)).sum();
+    assert!((26.0..=32.0).contains(&total), "{total:.1}");
+}
+
 /// What the first `count` programs get together, and what the rest get.
 fn totals(programs: &[Program], count: usize) -> (f64, f64) {
     let got: Vec<_> = simulate(programs, 9000, 1).iter().map(|outcome| outcome.percent(3000, 9000)).collect();
