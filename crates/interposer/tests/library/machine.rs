@@ -36,6 +36,11 @@ pub fn programs() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/programs")
 }
 
+/// `None` if this user may not make such namespaces.
+pub fn may_unshare(flags: &[&str]) -> Option<()> {
+    Command::new("unshare").args(flags).arg("true").output().ok()?.status.success().then_some(())
+}
+
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     let deadline = Instant::now() + Duration::from_secs(30);
     while !holds() {

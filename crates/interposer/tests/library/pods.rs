@@ -6,7 +6,7 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use crate::machine::{CARD, Machine, UUID, eventually, programs};
+use crate::machine::{CARD, Machine, UUID, eventually, may_unshare, programs};
 use crate::puppet::{OUT_OF_MEMORY, Puppet};
 
 const NO_DEVICE: i64 = 100;
@@ -18,11 +18,7 @@ struct Pod<'a> {
 
 impl<'a> Pod<'a> {
     fn new(machine: &'a Machine) -> Option<Self> {
-        Command::new("unshare")
-            .args(["--mount", "true"])
-            .output()
-            .ok()
-            .filter(|output| output.status.success())?;
+        may_unshare(&["--mount"])?;
         let root = TempDir::new().unwrap();
         let at = |path: &str| root.path().join(path);
         let folders =

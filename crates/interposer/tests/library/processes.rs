@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::Duration;
 
-use crate::machine::CARD;
+use crate::machine::{CARD, may_unshare};
 use crate::puppet::{OUT_OF_MEMORY, Puppet};
 
 const LIMIT: &str = "MEMORY_LIMIT=1g";
@@ -62,8 +62,7 @@ fn a_process_killed_or_stopped_at_any_point_holds_up_nobody() {
 fn a_process_with_a_dead_ones_pid_inherits_nothing() {
     const AS_PID_1: [&str; 3] = ["--pid", "--mount-proc", "--kill-child"];
     let machine = machine!(CARD);
-    let may_unshare = Command::new("unshare").args(AS_PID_1).arg("true").output();
-    need!(may_unshare.ok().filter(|output| output.status.success()), "root");
+    need!(may_unshare(&AS_PID_1), "root");
     let plain = machine.command("a", LIMIT);
     for _ in 0..3 {
         let mut command = Command::new("unshare");
