@@ -3,7 +3,7 @@
 import os
 import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -96,28 +96,38 @@ def check_caps(loads: tuple[Load, ...], seconds: float = MEASURE) -> None:
     check(name, passed, f"{' + '.join(f'{percent:.1f}' for percent in got)}; pacing took {cpu:.1%} of a core")
 
 
-# Each part starts its tenants, yields until they are ready, and then measures.
-def caps() -> Iterator[None]:
+def get_ready() -> None:
+    """Waits for the tenants that have been started, and measures the native speed of their loads."""
+    natives = on_one_card(*(Load(name) for name in {load.name for load in started} - set(PAUSES)))
+    for load in started:
+        if load.tenant.receive(180) is None:
+            raise RuntimeError(f"{load} did not start: {load.tenant.last_words()}")
+    for load in natives:
+        [native_rates[load.name]] = run((load,), 0.6, 1.2)
+        print(f"  a native step of {load.name} takes {1000 / native_rates[load.name]:.1f} ms")
+
+
+def caps() -> None:
     names = ["products", "replay", "long", "training"]
     groups = [on_one_card(Load(name, share)) for name in names for share in (10, 25, 60, 90)]
-    yield
+    get_ready()
     for group in groups:
         check_caps(group)
 
 
-def queues() -> Iterator[None]:
+def queues() -> None:
     # The last two run in long bursts.
     seconds = {"short": MEASURE, "products": MEASURE, "two_streams": MEASURE, "many_streams": 9, "very_long": 9}
     groups = [on_one_card(Load(name, 40, ahead=True)) for name in seconds]
-    yield
+    get_ready()
     for group in groups:
         check_caps(group, seconds[group[0].name])
 
 
-def processes() -> Iterator[None]:
+def processes() -> None:
     siblings = [Load("products", 40, is_sibling=place > 0) for place in range(3)]
     loads = on_one_card(*siblings, Load("products", 40))
-    yield
+    get_ready()
     # Switching between its own processes takes about an eighth of a container's time.
     least, most = 40 * 7 / 8 - WITHIN, 40 + WITHIN
     own = sum(percents(loads[:-1]))
@@ -127,22 +137,22 @@ def processes() -> Iterator[None]:
     check("the same beside products 40", passed, f"{sum(each):.1f} + {other:.1f}")
 
 
-def neighbours() -> Iterator[None]:
+def neighbours() -> None:
     groups = [
         on_one_card(Load("products", 25), Load("products", 75)),
         on_one_card(Load("products", 10), Load("products", 20), Load("products", 40)),
         on_one_card(Load("long", 20), Load("training", 45), Load("replay", 30)),
     ]
-    yield
+    get_ready()
     for group in groups:
         check_caps(group, 4)
 
 
-def lending() -> Iterator[None]:
+def lending() -> None:
     sliced = on_one_card(Load("products"), Load("products"))
     small, large = on_one_card(Load("products", 25, "burst"), Load("products", 75, "burst"))
     trainer = on_one_card(Load("training", 10, "burst"))
-    yield
+    get_ready()
     for group in ((small,), trainer):
         [got] = percents(group, 1.5)
         check(f"{group[0].name} alone", got >= 97, f"{got:.1f}")
@@ -163,9 +173,9 @@ def wake_beside(busy: Load, sleeper: Load) -> list[float]:
     return [100 * steps_between(spans, wakes + a, wakes + b) / (b - a) / native for a, b in ((0, 0.2), (0.2, 0.6))]
 
 
-def alone() -> Iterator[None]:
+def alone() -> None:
     pairs = [on_one_card(Load("inference"), Load("inference", 40)) for _ in range(HOST_BOUND_PROCESSES)]
-    yield
+    get_ready()
     capped = pairs[0][1:]
     pacing = watch_pacers(capped)
     run(capped, 0, 1)
@@ -215,7 +225,7 @@ class Requests:
         )
 
 
-def latency() -> Iterator[None]:
+def latency() -> None:
     def trial(name: str, share: int | None, high_priority: bool = False) -> Requests:
         processes = HOST_BOUND_PROCESSES if name == "inference" else 1
         lights = [Load(name, share, "burst", high_priority, pause=PAUSES[name]) for _ in range(processes)]
@@ -224,7 +234,7 @@ def latency() -> Iterator[None]:
         return Requests(lights, heavy)
 
     trials = {name: (trial(name, None), trial(name, 50), trial(name, 50, high_priority=True)) for name in PAUSES}
-    yield
+    get_ready()
     for name, (plain, low, high) in trials.items():
         for _ in range(2 * HOST_BOUND_PROCESSES):
             for requests in (plain, low, high):
@@ -235,9 +245,9 @@ def latency() -> Iterator[None]:
         check(f"{name} at high priority", high.slowest() < plain.slowest(), str(high))
 
 
-def plot() -> Iterator[None]:
+def plot() -> None:
     loads = on_one_card(Load("products", 20, "burst"), Load("products", 50, "burst"), Load("products", 30, "force"))
-    yield
+    get_ready()
     import matplotlib.pyplot as pyplot
 
     start, width = time.monotonic() + 0.1, 0.4
@@ -260,30 +270,16 @@ def plot() -> Iterator[None]:
     print(f"  wrote {path.name}")
 
 
-PARTS: dict[str, Callable[[], Iterator[None]]] = {
-    part.__name__: part for part in (caps, queues, processes, neighbours, lending, alone, latency, plot)
-}
-
-
-def run_part(part: Iterator[None]) -> None:
-    try:
-        next(part)
-        natives = on_one_card(*(Load(name) for name in {load.name for load in started} - set(PAUSES)))
-        for load in started:
-            if load.tenant.receive(180) is None:
-                raise RuntimeError(f"{load} did not start: {load.tenant.last_words()}")
-        for load in natives:
-            [native_rates[load.name]] = run((load,), 0.6, 1.2)
-            print(f"  a native step of {load.name} takes {1000 / native_rates[load.name]:.1f} ms")
-        next(part, None)
-    finally:
-        for load in started:
-            load.tenant.process.kill()
-        while started:
-            started.pop().tenant.end()
+PARTS = {part.__name__: part for part in (caps, queues, processes, neighbours, lending, alone, latency, plot)}
 
 
 def main(parts: list[str]) -> None:
-    # One at a time, since all their tenants together would nearly fill the card.
-    for part in [PARTS[name]() for name in parts or PARTS]:
-        run_part(part)
+    # Each part's tenants end with it, since all of them together would nearly fill the card.
+    for part in [PARTS[name] for name in parts or PARTS]:
+        try:
+            part()
+        finally:
+            for load in started:
+                load.tenant.process.kill()
+            while started:
+                started.pop().tenant.end()
