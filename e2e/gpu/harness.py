@@ -109,6 +109,11 @@ class Tenant:
     def last_words(self) -> str:
         return " | ".join(self.errors.read_text().strip().splitlines()[-3:])[-1000:]
 
+    def ask_to_end(self) -> None:
+        """A tenant that reads orders exits at the end of its input."""
+        if self.process.stdin:
+            self.process.stdin.close()
+
     def end(self) -> None:
         self.process.kill()
         self.process.wait()

@@ -45,12 +45,12 @@ def inference() -> Step:
     return lambda: network(image)
 
 
-def transformer() -> Step:
-    """One image through ViT-L, replayed as a graph, so that the card sets the pace and not the host."""
-    from torchvision.models import vit_l_16
+def replayed(model: str) -> Step:
+    """One image through a model of torchvision's, as a graph, so that the card sets the pace and not the host."""
+    from torchvision.models import get_model
 
     with torch.device("cuda"):
-        network, image = vit_l_16().eval().requires_grad_(False), torch.randn(1, 3, 224, 224)
+        network, image = get_model(model).eval().requires_grad_(False), torch.randn(1, 3, 224, 224)
     network(image)
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
@@ -119,7 +119,8 @@ LOADS: dict[str, Callable[[], Step]] = {
     "short": lambda: products(768, 200),
     "training": training,
     "inference": inference,
-    "transformer": transformer,
+    "transformer": lambda: replayed("vit_l_16"),
+    "one_image": lambda: replayed("resnet50"),
     "two_streams": lambda: on_streams(2, 4),
     "many_streams": lambda: on_streams(24, 1),
     "copy": lambda: transfers("copy"),

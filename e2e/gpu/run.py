@@ -14,7 +14,7 @@ import sys
 
 from harness import HERE, LIBRARY, failures
 
-SECTIONS = ["memory", "programs", "overhead", "share", "elastic"]
+SECTIONS = ["memory", "programs", "overhead", "share", "mps", "elastic"]
 SCRIPTS = {"vmm": "vmm/run.py", "node": "node/check.py"}
 
 

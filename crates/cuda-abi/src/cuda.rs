@@ -24,6 +24,9 @@ impl Stream {
 pub const STREAM_NON_BLOCKING: u32 = 1;
 pub const EVENT_BLOCKING_SYNC: u32 = 1;
 pub const EVENT_DISABLE_TIMING: u32 = 2;
+pub const HOST_REGISTER_DEVICE_MAP: u32 = 2;
+/// A stream waits until the word has any of the value's bits.
+pub const WAIT_VALUE_AND: u32 = 2;
 pub const GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM: u64 = 2;
 pub const ARRAY3D_SPARSE: u32 = 0x40;
 pub const ARRAY3D_DEFERRED_MAPPING: u32 = 0x80;

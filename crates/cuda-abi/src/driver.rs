@@ -109,6 +109,7 @@ calls! {
     fn cuMemFreeHost(address: DevicePtr);
     fn cuMemFree_v2(address: DevicePtr);
     fn cuMemGetAllocationGranularity(bytes: &mut usize, properties: &AllocationProp, option: u32);
+    fn cuMemHostGetDevicePointer_v2(on_card: &mut DevicePtr, address: DevicePtr, flags: u32);
     fn cuMemHostRegister_v2(address: DevicePtr, bytes: usize, flags: u32);
     fn cuMemHostUnregister(address: DevicePtr);
     fn cuMemMap(address: DevicePtr, bytes: usize, offset: usize, handle: MemHandle, flags: u64);
@@ -132,6 +133,7 @@ calls! {
     fn cuStreamQuery(stream: Stream);
     fn cuStreamSynchronize(stream: Stream);
     fn cuStreamWaitEvent(stream: Stream, event: Event, flags: u32);
+    fn cuStreamWaitValue64_v2(stream: Stream, address: DevicePtr, value: u64, flags: u32);
     fn cuThreadExchangeStreamCaptureMode(mode: &mut CaptureMode);
     fn cuUserObjectCreate(object: &mut usize, data: *const (), destroy: unsafe extern "C" fn(*const ()), count: u32, flags: u32);
     fn cuUserObjectRelease(object: usize, count: u32);

@@ -31,3 +31,5 @@ pub const LOADER_PRELOAD_LINK_NAME: &str = "ld.so.preload";
 pub const CARDS_DIR: &str = "/aliquot/cards";
 /// The pipes of a concurrent container's MPS daemon. For any other container it is empty or absent.
 pub const MPS_PIPES: &str = "/aliquot/mps";
+/// The file within [`MPS_PIPES`] through which concurrent containers give way to each other. The name holds its version.
+pub const BOARD_NAME: &str = "board-1";

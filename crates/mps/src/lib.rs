@@ -4,7 +4,7 @@
 //!
 //! ```text
 //! <folder>/
-//!   pipes/        the daemon's sockets; all that clients need
+//!   pipes/        the daemon's sockets and, on a node, the clients' board
 //!   log           what the daemon and its server print, emptied when it grows large
 //!   libraries/    on a node, links to the driver's libraries
 //!   lease         locked, shared, by all who want the daemon to stay although it has no client

@@ -89,6 +89,12 @@ impl Qos {
 }
 
 impl Charge {
+    /// The same step's charge for a process that has had rivals, and has made this much progress.
+    pub(crate) fn for_progress(self, used: Nanos, qos: Qos, is_wanted: bool) -> Self {
+        let oldest_owed = self.now.saturating_sub(qos.longest_lag(is_wanted));
+        Self { used, occupied: used, paid_for: qos.wall_time_for(used), oldest_owed, ..self }
+    }
+
     pub fn pay(&self, paid_until: Nanos) -> Nanos {
         let paid_until = paid_until.max(self.oldest_owed);
         let faded =

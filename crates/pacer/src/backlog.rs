@@ -4,8 +4,8 @@ use alloc::collections::VecDeque;
 
 use crate::costs::CostUpdate;
 use crate::tuning::{
-    LONGEST_TRIAL, MARK_COST, MARK_LAUNCHES, MOST_FULL_STREAMS, MOST_LAUNCHES, MOST_LISTED, MOST_TRIALS,
-    TRIAL_COST,
+    LEAST_SPACED, LONGEST_TRIAL, MARK_COST, MARK_LAUNCHES, MOST_FULL_STREAMS, MOST_LAUNCHES, MOST_LISTED,
+    MOST_TRIALS, TRIAL_COST,
 };
 use crate::{Costs, Escape, Kernel, LaunchRule, Nanos};
 
@@ -23,6 +23,8 @@ pub struct Backlog {
     trials: u32,
     marked: u64,
     unmarked_cost: Nanos,
+    /// The cost of the launches since the last yield point.
+    unyielded_cost: Nanos,
     /// The cost of launches that no [`Load`] has counted yet.
     fresh_cost: Nanos,
     /// When the oldest unfinished launch was first seen to be the oldest.
@@ -68,8 +70,11 @@ pub struct Load {
     /// The longest that any stream has gone without finishing a launch, and the cost of that stream's queue.
     pub(crate) stuck: Nanos,
     pub(crate) queued_on_stuck: Nanos,
-    /// The longest launch that may be running.
+    /// The longest launch that may be running, and the same among those whose cost is known.
     pub(crate) longest_running: Nanos,
+    pub(crate) longest_known: Nanos,
+    /// For how long since the last load its work has stood at yield points.
+    pub(crate) held: Nanos,
 }
 
 impl Load {
@@ -171,7 +176,17 @@ impl Backlog {
         for sum in [&mut self.queued_cost, &mut self.unmarked_cost, &mut self.fresh_cost] {
             *sum += cost.unwrap_or(TRIAL_COST);
         }
+        self.unyielded_cost += cost.unwrap_or(TRIAL_COST).max(LEAST_SPACED);
         self.unmarked_cost >= MARK_COST || self.launched - self.marked >= MARK_LAUNCHES
+    }
+
+    /// Says whether the next launch should have a yield point before it, and if so counts from there.
+    pub fn take_yield_point(&mut self, spacing: Nanos) -> bool {
+        let is_due = self.unyielded_cost >= spacing || self.launched == 0;
+        if is_due {
+            self.unyielded_cost = 0;
+        }
+        is_due
     }
 
     /// Notes that a marker follows the last launch, and gives that launch's number.
@@ -198,8 +213,9 @@ impl Backlog {
             } else if let Some(cost) = costs.get(kernel) {
                 self.cost_update.add_finished(kernel, cost);
             }
+            costs.note_finished(kernel);
         }
-        if had_trial {
+        if had_trial || costs.is_frozen {
             self.cost_update.clear();
         }
         self.cost_update.apply(costs);
@@ -225,6 +241,7 @@ impl Backlog {
                 (load.stuck, load.queued_on_stuck).max((now.saturating_sub(self.moved_at), self.queued_cost));
             // An unmarked launch hides the end of those before it.
             let longest = self.unfinished.iter().take(MARK_LAUNCHES as usize).filter_map(|l| l.cost).max();
+            load.longest_known = load.longest_known.max(longest.unwrap_or(0));
             let longest = oldest.cost.and(longest).unwrap_or(LONGEST_TRIAL);
             load.longest_running = load.longest_running.max(longest);
         }

@@ -2,7 +2,8 @@
 
 use alloc::vec::Vec;
 
-use crate::tuning::COST_UPDATE_SPAN;
+use crate::concurrent::Finished;
+use crate::tuning::{COST_UPDATE_SPAN, MOST_LISTED};
 use crate::{MICROSECOND, Nanos, SECOND};
 
 const ENTRIES: usize = 1 << 14;
@@ -15,6 +16,10 @@ pub struct Kernel(u32);
 /// A cache: a kernel that is pushed out is simply learned again.
 pub struct Costs {
     entries: Vec<(Kernel, u32)>,
+    /// What has finished since the last step, if a concurrent process wants to know.
+    finished: Option<Vec<Finished>>,
+    /// Other processes run beside this one, so the time that passes says nothing of its kernels.
+    pub(crate) is_frozen: bool,
 }
 
 impl Kernel {
@@ -37,7 +42,27 @@ impl Costs {
         let mut entries = Vec::new();
         entries.try_reserve_exact(ENTRIES).ok()?;
         entries.resize(ENTRIES, (Kernel(0), 0));
-        Some(Self { entries })
+        Some(Self { entries, finished: None, is_frozen: false })
+    }
+
+    /// Says whether to list what finishes from now on, and whether to learn from it.
+    pub(crate) fn watch(&mut self, lists: bool, learns: bool) {
+        self.finished = lists.then(|| self.finished.take().unwrap_or_default());
+        self.finished.iter_mut().for_each(Vec::clear);
+        self.is_frozen = !learns;
+    }
+
+    pub(crate) fn finished(&self) -> &[Finished] {
+        self.finished.as_deref().unwrap_or_default()
+    }
+
+    pub(crate) fn note_finished(&mut self, kernel: Kernel) {
+        let cost = self.finished.as_ref().and_then(|_| self.get(kernel)).unwrap_or(MICROSECOND);
+        if let Some(list) = self.finished.as_mut().filter(|list| list.len() < MOST_LISTED)
+            && list.try_reserve(1).is_ok()
+        {
+            list.push((kernel, cost));
+        }
     }
 
     pub(crate) fn get(&self, kernel: Kernel) -> Option<Nanos> {

@@ -6,6 +6,8 @@
 //! - a [`Pacer`], which samples whether work is in flight, charges the account, and gives a [`LaunchRule`];
 //! - a [`Heartbeat`], which it shows to every other process on the card.
 //!
+//! A process that shares under MPS also has an [`Arbiter`].
+//!
 //! Charges come from the samples. The learned [`Costs`] keep the queue short, so that closing the gate takes
 //! effect soon, and say where few samples will do. Nothing here reads a clock or calls the driver: time is passed in.
 
@@ -15,6 +17,7 @@ extern crate alloc;
 
 mod account;
 mod backlog;
+mod concurrent;
 mod costs;
 mod heartbeat;
 mod meter;
@@ -30,6 +33,7 @@ mod turn;
 
 pub use account::{Account, Charge, Qos};
 pub use backlog::{Backlog, Load, Room};
+pub use concurrent::{Arbiter, Board, SEATS, Seat, Verdict, Way};
 pub use costs::{Costs, Kernel};
 pub use heartbeat::{HEARTBEAT_BYTES, Heartbeat};
 pub use pacer::{Decision, LaunchRule, Pacer};

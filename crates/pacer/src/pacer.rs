@@ -10,7 +10,7 @@ use crate::sampling::{self, SamplingInterval};
 use crate::stall::{Escape, StallWatch};
 use crate::tuning::{BREAK, HEARTBEAT_EVERY, LONGEST_REST, REMEMBERED, WARNING};
 use crate::turn::{self, Standing, Turn};
-use crate::{Account, Backlog, Charge, Heartbeat, Load, Nanos, Qos};
+use crate::{Account, Backlog, Charge, Heartbeat, Load, Nanos, Qos, Way};
 
 /// What launches may do until the next step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,6 +19,7 @@ pub struct LaunchRule {
     /// The most work that a stream may queue.
     pub horizon: Option<Nanos>,
     pub escape: Escape,
+    pub way: Way,
 }
 
 pub struct Decision {
@@ -94,7 +95,8 @@ impl Step<'_> {
 
 impl LaunchRule {
     /// Holds nothing back.
-    pub const FREE: Self = Self { open: true, horizon: None, escape: Escape { round: 0, launches: 0 } };
+    pub const FREE: Self =
+        Self { open: true, horizon: None, escape: Escape { round: 0, launches: 0 }, way: Way::Ignore };
     /// For launches made before the first step.
     pub const FIRST: Self = Self { horizon: Some(SamplingInterval::Usual.horizon(false)), ..Self::FREE };
 }
@@ -139,7 +141,8 @@ impl Pacer {
         // charged for the rest, stands back and lets them be measured.
         let is_unseen = !deep && self.meter.busy_at(others, now).next().is_some();
         let served = if is_unseen { used * 3 / 4 } else { used };
-        let lost = gap - gap / self.slowdown(now, others);
+        let served = served.saturating_sub(load.held);
+        let lost = load.held.max(gap - gap / self.slowdown(now, others));
         backlogs.for_each(|backlog| backlog.serve(served, lost, self.watch.stalled));
         let used = used + self.watch_for_break(now, load);
 
@@ -191,7 +194,12 @@ impl Pacer {
         let next_step = self.meter.due().into_iter().chain(self.retry_at(&step, turn, sampling)).min();
         let horizon = step.paced.then(|| queueing.horizon(self.profile.is_misled(now)));
         Decision {
-            rule: LaunchRule { open: self.phase.is_open(), horizon, escape: self.watch.escape },
+            rule: LaunchRule {
+                open: self.phase.is_open(),
+                horizon,
+                escape: self.watch.escape,
+                way: Way::Ignore,
+            },
             paced: step.paced,
             heartbeat: self.heartbeat(&step, rank, next_step.is_some()),
             forgive: qos.borrows() && turn == Turn::First,

@@ -124,3 +124,42 @@ pub const FRESH: Nanos = 50 * MILLISECOND;
 pub const PRESENT: Nanos = SECOND;
 /// A queue that should have ended already is given this much longer.
 pub const OVERDUE: Nanos = 2 * MILLISECOND;
+
+// Concurrent sharing
+
+/// The time between steps, while a process with peers wants the card.
+pub const CONCURRENT_PERIOD: Nanos = 5 * MILLISECOND;
+/// A process asks for a turn once it is this much wall time behind its entitlement. It is never more behind than
+/// the second figure.
+pub const BEHIND: Nanos = 20 * MILLISECOND;
+pub const LONGEST_LAG: Nanos = SECOND;
+/// Progress beyond the entitlement is remembered up to this much.
+pub const MOST_AHEAD: Nanos = 20 * MILLISECOND;
+pub const SHORTEST_TURN: Nanos = 10 * MILLISECOND;
+/// The thousandths of the card by which a process may fall short. Without them, the tenants of a fully booked
+/// card would take turns for ever, and never find that they do better together.
+pub const SLACK: u64 = 5;
+/// The thousandths of an estimate of progress that are not trusted.
+pub const DOUBT: u64 = 30;
+/// A process times its kernels alone for the first span, and checks them for the second. Somebody on the card
+/// does so at about this interval.
+pub const FIRST_TIMING: Nanos = 100 * MILLISECOND;
+pub const LATER_TIMING: Nanos = 20 * MILLISECOND;
+pub const TIMING_EVERY: Nanos = 5 * SECOND;
+/// The first span under a cap, which an error in either direction would miss.
+pub const CAPPED_TIMING: Nanos = 400 * MILLISECOND;
+/// Estimates of progress are wrong once they are this far ahead of the clock.
+pub const LEEWAY: Nanos = 20 * MILLISECOND;
+/// Older timings lose half their weight after this much new time.
+pub const TIMING_MEMORY: Nanos = 250 * MILLISECOND;
+/// The work between two yield points. Each costs the host and the card a few microseconds.
+pub const USUAL_SPACING: Nanos = MILLISECOND;
+pub const URGENT_SPACING: Nanos = 100 * MICROSECOND;
+/// A launch counts for at least this much of that, in case its cost is far too low.
+pub const LEAST_SPACED: Nanos = 20 * MICROSECOND;
+/// Yield points stay close together for this long after an urgent request.
+pub const URGENT_FOR: Nanos = 10 * SECOND;
+/// Urgent requests may use up the share of this much wall time at once.
+pub const MOST_ALLOWANCE: Nanos = 500 * MILLISECOND;
+/// With nothing in flight for this long after a launch, a request has ended even if nobody has waited for it.
+pub const LAUNCH_PAUSE: Nanos = MILLISECOND;

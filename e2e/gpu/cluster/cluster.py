@@ -5,12 +5,20 @@ import subprocess
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 HERE = Path(__file__).resolve().parent
 REPOSITORY = HERE.parents[2]
 NODE = "node1"
 T = TypeVar("T")
+
+failures: list[str] = []
+
+
+def check(name: str, passed: bool, detail: str) -> None:
+    print(f"  {'ok    ' if passed else 'FAILED'} {name:28} {detail}")
+    if not passed:
+        failures.append(name)
 
 
 def run(script: str, *arguments: str, text: str = "") -> str:
@@ -25,7 +33,7 @@ def aliquot(*arguments: str) -> Any:
     return json.loads(run("inside", str(REPOSITORY / "dist" / "aliquot"), *arguments, "-o", "json"))
 
 
-def wait(what: str, attempt: Callable[[], T | None], seconds: float = 60) -> T:
+def wait(what: str, attempt: Callable[[], T | Literal[False] | None], seconds: float = 60) -> T:
     deadline = time.monotonic() + seconds
     while not (found := attempt()):
         if time.monotonic() > deadline:
@@ -34,12 +42,25 @@ def wait(what: str, attempt: Callable[[], T | None], seconds: float = 60) -> T:
     return found
 
 
+def top_row(pod: str) -> dict[str, Any]:
+    containers = aliquot("top")["nodes"][0]["cards"][0]["containers"]
+    return dict(next(row for row in containers if row["pod"] == pod))
+
+
 def inventory() -> dict[str, Any]:
     node = json.loads(run("kubectl", "get", "node", NODE, "-o", "json"))
     return dict(json.loads(node["metadata"]["annotations"]["aliquot.dev/cards"]))
 
 
-def submit(name: str, program: str, memory_mib: int, share: int = 0, **annotations: str) -> None:
+def submit(
+    name: str,
+    program: str,
+    memory_mib: int,
+    share: int = 0,
+    user: int = 1000,
+    grace_seconds: int = 1,
+    **annotations: str,
+) -> None:
     """Starts tenant.py on the first card, in an image that has no driver of its own."""
     import torch
 
@@ -61,8 +82,8 @@ def submit(name: str, program: str, memory_mib: int, share: int = 0, **annotatio
         "metadata": {"name": name, "annotations": request | {f"aliquot.dev/{k}": v for k, v in annotations.items()}},
         "spec": {
             "restartPolicy": "Never",
-            "terminationGracePeriodSeconds": 1,
-            "securityContext": {"runAsUser": 1000},
+            "terminationGracePeriodSeconds": grace_seconds,
+            "securityContext": {"runAsUser": user},
             "containers": [container],
             "volumes": [{"name": folder, "hostPath": {"path": str(path)}} for folder, path in folders.items()],
         },

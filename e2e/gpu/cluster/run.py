@@ -2,10 +2,11 @@
 
 import sys
 import time
-from typing import Any
+from collections.abc import Callable
 
 import cluster
-from cluster import NODE, lines, submit, wait
+import sharing
+from cluster import NODE, check, failures, lines, submit, top_row, wait
 
 # The delivery that each setup should lead to.
 SETUPS = {
@@ -15,22 +16,12 @@ SETUPS = {
     "operator": "cdi",
     "k3s": "mounts",
 }
+# Not a setup of its own: it runs under the one before it.
+CONCURRENT = "concurrent"
+EVERY = [*SETUPS, CONCURRENT]
 # The card offers only this much, so that three elastic pods outgrow it with little to move.
 OFFERED_MIB = 14 * 1024
 MEASURE_SECONDS = 8
-
-failures: list[str] = []
-
-
-def check(name: str, passed: bool, detail: str) -> None:
-    print(f"  {'ok    ' if passed else 'FAILED'} {name:28} {detail}")
-    if not passed:
-        failures.append(name)
-
-
-def top_row(pod: str) -> dict[str, Any]:
-    containers = cluster.aliquot("top")["nodes"][0]["cards"][0]["containers"]
-    return dict(next(row for row in containers if row["pod"] == pod))
 
 
 def check_memory(name: str, limit_mib: int) -> None:
@@ -97,7 +88,11 @@ def under(setup: str) -> None:
     time.sleep(6)
     delivery = cluster.inventory().get("delivery", "variable")
     check("delivery", delivery == SETUPS[setup], delivery)
-    for part in (limit_and_resize, shares, elastic, doctor):
+    run_parts(limit_and_resize, shares, elastic, doctor)
+
+
+def run_parts(*parts: Callable[[], None]) -> None:
+    for part in parts:
         try:
             part()
         except RuntimeError as error:
@@ -108,9 +103,9 @@ def under(setup: str) -> None:
 
 
 def main() -> None:
-    setups = sys.argv[1:] or list(SETUPS)
-    if unknown := set(setups) - set(SETUPS):
-        sys.exit(f"no such setup: {', '.join(unknown)}; they are: {', '.join(SETUPS)}")
+    setups = sys.argv[1:] or EVERY
+    if unknown := set(setups) - set(EVERY):
+        sys.exit(f"no such setup: {', '.join(unknown)}; they are: {', '.join(EVERY)}")
     card = cluster.inventory()["cards"][0]
     print(f"{card['model']}, {card['memoryMiB']} MiB")
     values = (
@@ -119,7 +114,12 @@ def main() -> None:
     cluster.run("cluster", "install", "--set", values)
     wait("the settings", lambda: cluster.inventory()["cards"][0]["memoryMiB"] == OFFERED_MIB)
     for setup in setups:
-        under(setup)
+        if setup == CONCURRENT:
+            print(setup)
+            cluster.run("cluster", "install", "--set", f"{values},{sharing.values()}")
+            run_parts(sharing.concurrent_pods)
+        else:
+            under(setup)
     sys.exit(f"failed: {', '.join(failures)}" if failures else 0)
 
 

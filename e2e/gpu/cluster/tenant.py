@@ -1,6 +1,7 @@
-"""What the pods run: python tenant.py fill|burn|keep. Each prints lines of JSON until it is deleted."""
+"""What the pods run: python tenant.py fill|burn|keep|serve|serve_on. Each prints lines of JSON until it is deleted."""
 
 import json
+import signal
 import sys
 import time
 from typing import Any
@@ -8,6 +9,8 @@ from typing import Any
 import torch
 
 MIB = 1 << 20
+# Just short of the grace period in sharing.py.
+IGNORES_FOR_SECONDS = 4.3
 
 
 def say(**fields: Any) -> None:
@@ -49,5 +52,32 @@ def keep() -> None:
         say(intact=[int(part.sum()) for part in data] == sums)
 
 
+def serve(ignores_for: float = 0) -> None:
+    """Takes all the memory that it may, then keeps the card busy and checks its results.
+
+    After SIGTERM it goes on for `ignores_for` seconds. It never waits for SIGKILL, which would be a fault under MPS.
+    """
+    stops_at = [float("inf")]
+    signal.signal(signal.SIGTERM, lambda *_: stops_at.append(time.time() + ignores_for))
+    left, right = (torch.randn(4096, 4096, device="cuda") for _ in range(2))
+    product = left @ right
+    expected = product[0].cpu()
+    held = []
+    try:
+        while True:
+            held.append(torch.empty(64 * MIB, dtype=torch.uint8, device="cuda"))
+    except torch.OutOfMemoryError:
+        held_mib = torch.cuda.memory_reserved() // MIB
+    try:
+        while time.time() < min(stops_at):
+            for _ in range(10):
+                torch.mm(left, right, out=product)
+            say(held_mib=held_mib, intact=torch.equal(product[0].cpu(), expected))
+    except RuntimeError as error:
+        say(terminated=len(stops_at) > 1, intact=False, error=str(error))
+
+
 if __name__ == "__main__":
-    {"fill": fill, "burn": burn, "keep": keep}[sys.argv[1]]()
+    {"fill": fill, "burn": burn, "keep": keep, "serve": serve, "serve_on": lambda: serve(IGNORES_FOR_SECONDS)}[
+        sys.argv[1]
+    ]()

@@ -1,7 +1,7 @@
 //! Copies, fills and single words, in stream order. Those that stay on a card take its time.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::{ptr, slice};
 
 use aliquot_cuda_abi::cuda::{self, DevicePtr, Status};
@@ -107,6 +107,12 @@ impl Driver {
         // SAFETY: just checked to be mapped and aligned.
         Ok(unsafe { AtomicU32::from_ptr(address as *mut u32) }.load(Ordering::Acquire))
     }
+
+    pub fn read_long_word(&self, address: DevicePtr) -> Outcome<u64> {
+        require(address.is_multiple_of(8)).and(self.check_span(address, 8))?;
+        // SAFETY: just checked to be mapped and aligned.
+        Ok(unsafe { AtomicU64::from_ptr(address as *mut u64) }.load(Ordering::Acquire))
+    }
 }
 
 impl Call {
@@ -207,5 +213,15 @@ entries! {
         }
         call.read_word(address)?;
         call.issue(stream, Step::AwaitValue { address, value, busy: false })
+    }
+    fn [
+        cuStreamWaitValue64 9000, cuStreamWaitValue64_ptsz 9000,
+        cuStreamWaitValue64_v2 11070, cuStreamWaitValue64_v2_ptsz 11070
+    ](call, stream: cuda::Stream, address: DevicePtr, bits: u64, flags: u32) {
+        if flags != cuda::WAIT_VALUE_AND {
+            return Err(Status::NOT_SUPPORTED);
+        }
+        call.read_long_word(address)?;
+        call.issue(stream, Step::AwaitBits { address, bits })
     }
 }

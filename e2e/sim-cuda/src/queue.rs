@@ -53,6 +53,11 @@ pub enum Step {
         value: u32,
         busy: bool,
     },
+    /// Holds the stream until a word of 64 bits has any of `bits`.
+    AwaitBits {
+        address: DevicePtr,
+        bits: u64,
+    },
     Transfer(Transfer),
     Callback(Callback),
     Record(Mark),
@@ -146,6 +151,10 @@ impl Driver {
                 (Ok(()), 0) => {}
                 (Ok(()), nanoseconds) => end.progress = self.submit(end.device, nanoseconds),
             },
+            &Step::AwaitBits { address, bits } => {
+                let word = self.read_long_word(address).map_err(|_| self.fault(handle));
+                return Ok(word.ok().is_none_or(|word| word & bits != 0));
+            }
             &Step::AwaitValue { address, value, busy } => {
                 let word = self.read_word(address).map_err(|_| self.fault(handle));
                 let done = word.ok().is_none_or(|word| word.wrapping_sub(value) as i32 >= 0);

@@ -85,6 +85,8 @@ fn stopping_disturbs_nobody(team: &Namespace, card: &str) {
     for name in ["polite", "deaf", "forced"] {
         team.await_log(name, "sizes ");
     }
+    team.await_log("polite", "burn ");
+    assert!(!team.kubectl(&["logs", "polite"]).contains("takes turns"), "any UID has a seat at the board");
     team.kubectl(&["delete", "pod", "forced", "--force", "--grace-period=0"]);
     team.kubectl(&["delete", "pod", "polite", "deaf"]);
     assert_undisturbed(team, "steady");

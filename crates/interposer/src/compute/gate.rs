@@ -5,6 +5,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use aliquot_cuda_abi::cuda::{Status, Stream};
 use aliquot_pacer::{Kernel, MICROSECOND, MILLISECOND, Nanos, Room};
 
+use super::concurrent;
 use crate::container::monitor::StuckCheck;
 use crate::container::pacing::streams::StreamKey;
 use crate::container::{Card, Container};
@@ -50,6 +51,9 @@ pub fn pass(
         Ok(id) => id,
         Err(error) => return error,
     };
+    if container.limits.is_concurrent {
+        concurrent::give_way(card, id, key);
+    }
     let status = call();
     leave(card, id, status.is_ok().then_some(kernel));
     status

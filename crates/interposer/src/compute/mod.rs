@@ -4,6 +4,7 @@
 //! [`step()`], which exchanges heartbeats with the card's other processes.
 
 pub mod captures;
+pub mod concurrent;
 pub mod gate;
 mod step;
 pub mod transfers;

@@ -4,8 +4,9 @@ use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
 use aliquot_ledger::CardRecord;
 use aliquot_limits::Policy;
-use aliquot_pacer::{Account, Charge, Heartbeat, Load, Nanos, Pacer, Room, SECOND};
+use aliquot_pacer::{Account, Arbiter, Charge, Heartbeat, Load, Nanos, Pacer, Room, SECOND};
 
+use super::concurrent;
 use crate::container::Card;
 use crate::container::pacing::Stepper;
 use crate::sys;
@@ -20,11 +21,13 @@ pub fn step(card: &'static Card) -> Option<Nanos> {
         qos.policy = Policy::Disable;
     }
     let mut stepper = pacing.stepper.lock();
-    let Stepper { pacer, table, others, was_in_flight } = &mut *stepper;
+    let seat = concurrent::seat(card, &mut stepper).map(|board| &board.seat);
+    let Stepper { pacer, arbiter, table, others, was_in_flight } = &mut *stepper;
     let began = sys::now();
     table.keep_open(&card.container.limits.cards_folder, card.uuid, began);
     others.clear();
     table.read(|bytes, _| _ = Heartbeat::decode(bytes, began).map(|heartbeat| sys::push(others, heartbeat)));
+    others.retain(|other| seat.is_none_or(|seat| !seat.is_beside(other, began)));
     pacing.noted.clear();
     // The lock is held while a context ends. Its streams cannot be asked then, so the last answer stands.
     if let Some(asking) = pacing.asking.try_lock() {
@@ -38,8 +41,13 @@ pub fn step(card: &'static Card) -> Option<Nanos> {
     let now = sys::now();
     let mut load = Load::new(*was_in_flight, streams.list.iter().any(|tracked| tracked.waiting > 0));
     streams.list.iter_mut().for_each(|tracked| tracked.backlog.add_to(&mut load, now));
+    let is_open = streams.rule.open;
+    let arbitrate =
+        |arbiter: &mut Arbiter| Some(arbiter.step(now, qos, &mut load, is_open, streams.costs()?, seat));
+    let verdict = arbiter.as_mut().and_then(arbitrate).unwrap_or_default();
     let charge = pacer.observe(now, qos, &load, streams.list.iter_mut().map(|t| &mut t.backlog), others);
-    let decision = pacer.decide(now, qos, &load, apply(card.record, &charge, now), others);
+    let account = apply(card.record, &verdict.charge(charge, qos), now);
+    let decision = verdict.amend(pacer.decide(now, qos, &load, account, others));
     if decision.forgive {
         card.record.paid_until.fetch_min(now, AcqRel);
     }

@@ -13,7 +13,7 @@ const REREAD_GRANT: Nanos = 500 * MILLISECOND;
 
 pub struct Limits {
     settings: Mutex<Settings>,
-    in_pod: bool,
+    pub in_pod: bool,
     /// The process must be a client of MPS.
     pub is_concurrent: bool,
     observing: AtomicBool,

@@ -103,6 +103,7 @@ mod sizes;
 mod switch;
 mod touches;
 mod unknown;
+mod waits;
 
 /// The driver's side of one hooked call.
 pub struct Entry<Real, Call> {
@@ -137,6 +138,7 @@ fn all() -> impl Iterator<Item = &'static Hook> {
         sizes::HOOKS,
         sizes::management::HOOKS,
         touches::HOOKS,
+        waits::HOOKS,
     ];
     groups.into_iter().flatten().copied()
 }

@@ -5,6 +5,7 @@ pub mod report;
 
 mod once;
 mod os;
+mod page;
 mod pointers;
 #[cfg(panic = "abort")]
 mod runtime;
@@ -16,5 +17,6 @@ mod text;
 pub use aliquot_vmm::sync::{Guard, Mutex, Signal, coarse_now, now, sleep};
 pub use once::Once;
 pub use os::*;
+pub use page::SharedPage;
 pub use pointers::{In, Out};
 pub use text::Text;

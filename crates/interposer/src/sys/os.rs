@@ -59,6 +59,11 @@ pub fn parent_pid() -> u32 {
     unsafe { libc::getppid() as u32 }
 }
 
+pub fn user() -> u32 {
+    // SAFETY: takes no arguments.
+    unsafe { libc::geteuid() }
+}
+
 pub fn thread_id() -> usize {
     // SAFETY: takes no arguments.
     unsafe { libc::pthread_self() as usize }
@@ -107,6 +112,15 @@ impl File {
         // SAFETY: the path is a C string.
         let fd = unsafe { libc::open(path.as_ptr(), flags | libc::O_CLOEXEC | libc::O_NONBLOCK) };
         (fd >= 0).then(|| Self(fd))
+    }
+
+    /// Opens or makes a file that is this user's alone.
+    pub fn open_private(path: &CStr) -> Option<Self> {
+        let flags = libc::O_RDWR | libc::O_CREAT | libc::O_NOFOLLOW | libc::O_CLOEXEC | libc::O_NONBLOCK;
+        // SAFETY: the path is a C string.
+        let fd = unsafe { libc::open(path.as_ptr(), flags, 0o600) };
+        let is_private = |status: libc::stat| status.st_uid == user() && status.st_mode & 0o077 == 0;
+        (fd >= 0).then(|| Self(fd)).filter(|file| status_of(file.0).is_some_and(is_private))
     }
 
     pub fn read_at<'a>(&self, buffer: &'a mut [u8], offset: usize) -> &'a [u8] {

@@ -21,14 +21,14 @@ fn command(machine: &Machine, flags: &str) -> Command {
     command
 }
 
-fn start(machine: &Machine, flags: &str) -> Puppet {
+pub fn start(machine: &Machine, flags: &str) -> Puppet {
     let mut puppet = Puppet::new(command(machine, flags));
     puppet.must("start 0");
     puppet
 }
 
 #[track_caller]
-fn assert_works(puppet: &mut Puppet) {
+pub fn assert_works(puppet: &mut Puppet) {
     puppet.must("spin 20000");
     puppet.must("synchronize");
 }

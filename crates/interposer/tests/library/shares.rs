@@ -8,7 +8,7 @@ use crate::machine::{CARD, Machine, UUID};
 use crate::puppet::Puppet;
 
 /// The percent of a card that each process gets over a second.
-fn shares<const N: usize>(machine: &Machine, card: usize, puppets: [&Puppet; N]) -> [u64; N] {
+pub fn shares<const N: usize>(machine: &Machine, card: usize, puppets: [&Puppet; N]) -> [u64; N] {
     let read = || {
         let processes = machine.rig.processes(card);
         puppets.map(|puppet| {
@@ -23,7 +23,7 @@ fn shares<const N: usize>(machine: &Machine, card: usize, puppets: [&Puppet; N])
 
 /// Waits for a condition on a second's shares to hold three times running, which luck does not bring about.
 #[track_caller]
-fn holds_steadily(what: &str, mut holds_for_a_second: impl FnMut() -> bool) {
+pub fn holds_steadily(what: &str, mut holds_for_a_second: impl FnMut() -> bool) {
     let mut seconds = Vec::new();
     while !seconds.ends_with(&[true; 3]) {
         assert!(seconds.len() < 30, "never for three seconds: {what}: {seconds:?}");

@@ -48,15 +48,21 @@ pub fn ensure_file(path: &Path, bytes: &[u8], mode: u32) -> io::Result<bool> {
     Ok(is_wrong)
 }
 
+/// Makes an empty file if nothing is at the path. One that is there may be in use, and is left as it is.
+pub fn ensure_some_file(path: &Path, mode: u32) -> io::Result<()> {
+    match File::create_new(path) {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+        made => share_open(&made?, mode),
+    }
+}
+
 /// The new file appears whole or not at all.
 pub fn replace_file(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
     let draft = path.with_extension("draft");
     remove_tree(&draft)?;
-    // Through the descriptor: in a folder that a tenant can write to, the name may become a link.
     let mut file = File::create_new(&draft)?;
     file.write_all(bytes)?;
-    let _ = rustix::fs::fsetxattr(&file, LABEL_ATTRIBUTE, SHARED_LABEL, XattrFlags::empty());
-    file.set_permissions(Permissions::from_mode(mode))?;
+    share_open(&file, mode)?;
     if fs::symlink_metadata(path).is_ok_and(|found| found.is_dir()) {
         remove_tree(path)?;
     }
@@ -86,6 +92,12 @@ pub fn ensure_link(path: &Path, target: &Path) -> io::Result<()> {
     }
     remove_tree(path)?;
     std::os::unix::fs::symlink(target, path)
+}
+
+/// Through the descriptor: in a folder that a tenant can write to, the name may become a link.
+fn share_open(file: &File, mode: u32) -> io::Result<()> {
+    let _ = rustix::fs::fsetxattr(file, LABEL_ATTRIBUTE, SHARED_LABEL, XattrFlags::empty());
+    file.set_permissions(Permissions::from_mode(mode))
 }
 
 /// For a path that only the agent can replace.

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use aliquot_limits::paths;
 use anyhow::Context;
 
 use super::{Store, cannot_write, files};
@@ -16,7 +17,10 @@ impl Store {
     }
 
     pub fn ensure_mps_pipes(&self, pipes: &Path) -> anyhow::Result<()> {
-        files::ensure_dir(&self.host.reach(pipes), 0o755).with_context(|| cannot_write(pipes))
+        let reached = self.host.reach(pipes);
+        files::ensure_dir(&reached, 0o755).with_context(|| cannot_write(pipes))?;
+        // Containers of any UID write to it.
+        files::ensure_some_file(&reached.join(paths::BOARD_NAME), 0o666).with_context(|| cannot_write(pipes))
     }
 
     /// Kubelet is told of the mount before the container is known. So one that is not concurrent gets an empty folder.

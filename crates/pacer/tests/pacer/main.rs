@@ -1,4 +1,6 @@
 mod card;
+mod concurrent;
 mod heartbeats;
+mod process;
 mod shares;
 mod stalls;

@@ -6,11 +6,11 @@ use proptest::test_runner::RngSeed;
 
 use crate::card::{Program, SWITCH, qos, simulate};
 
-fn products() -> Vec<Nanos> {
+pub fn products() -> Vec<Nanos> {
     vec![2700 * MICROSECOND; 8]
 }
 
-fn training() -> Vec<Nanos> {
+pub fn training() -> Vec<Nanos> {
     (0..900u64).map(|layer| (5 + layer % 40 * (layer % 40) / 5) * MICROSECOND).collect()
 }
 
@@ -19,7 +19,7 @@ fn inference(tenant: usize, qos: Option<Qos>, pause: Nanos) -> Program {
     Program { pause: Some(pause), launch_gap: 50 * MICROSECOND, ..Program::busy(tenant, qos, kernels) }
 }
 
-fn high(qos: Option<Qos>) -> Option<Qos> {
+pub fn high(qos: Option<Qos>) -> Option<Qos> {
     qos.map(|qos| Qos { priority: Priority::High, ..qos })
 }
 

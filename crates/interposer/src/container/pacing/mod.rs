@@ -1,5 +1,6 @@
 //! The state of one process's pacing of one card, and the events through which its streams are followed.
 
+pub mod board;
 mod noted;
 pub mod streams;
 
@@ -9,12 +10,13 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use aliquot_cuda_abi::cuda::{Context, EVENT_DISABLE_TIMING, Event, Status, Stream};
 use aliquot_limits::Policy;
-use aliquot_pacer::{HEARTBEAT_BYTES, Heartbeat, MICROSECOND, Nanos, Pacer, Qos};
+use aliquot_pacer::{Arbiter, HEARTBEAT_BYTES, Heartbeat, MICROSECOND, Nanos, Pacer, Qos};
 
+use self::board::BoardSeat;
 use self::streams::{Marker, StreamKey, Streams, Tracked};
 use super::peers::PeerTable;
 use crate::driver::{self, raw};
-use crate::sys::{self, Guard, Mutex, Signal};
+use crate::sys::{self, Guard, Mutex, Once, Signal};
 
 /// A stream whose launches come this close together is busy, and asking would only slow them.
 const FLOOD_GAP: Nanos = 10 * MICROSECOND;
@@ -22,6 +24,8 @@ const MARKERS_AT_ONCE: usize = 64;
 
 pub struct Stepper {
     pub pacer: Option<Pacer>,
+    /// Only a concurrent process has one.
+    pub arbiter: Option<Arbiter>,
     pub table: PeerTable<HEARTBEAT_BYTES>,
     pub others: Vec<Heartbeat>,
     pub was_in_flight: bool,
@@ -29,7 +33,13 @@ pub struct Stepper {
 
 impl Default for Stepper {
     fn default() -> Self {
-        Self { pacer: None, table: PeerTable::new("tenants"), others: Vec::new(), was_in_flight: false }
+        Self {
+            pacer: None,
+            arbiter: None,
+            table: PeerTable::new("tenants"),
+            others: Vec::new(),
+            was_in_flight: false,
+        }
     }
 }
 
@@ -48,6 +58,7 @@ pub struct Pacing {
     /// Raised when a waiting launch may have room.
     pub room: Signal,
     pub stepper: Mutex<Stepper>,
+    pub board: Once<BoardSeat>,
 }
 
 impl Pacing {
@@ -68,14 +79,16 @@ impl Pacing {
         let (status, ended) = call();
         if let Some(context) = ended {
             self.streams.lock().forget(|other| other == context);
+            self.board.get().inspect(|board| board.forget(context));
             self.noted.clear();
         }
         status
     }
 
-    /// Takes this process's heartbeat down as it exits.
+    /// Takes this process's heartbeat and its notice down as it exits.
     pub fn leave(&self) {
         self.room.raise();
+        self.board.get().inspect(|board| board.seat.leave());
         if let Some(mut stepper) = self.stepper.try_lock() {
             stepper.table.erase();
         }

@@ -81,11 +81,17 @@ impl Streams {
         self.list.get_mut(place)
     }
 
+    /// `None` if there is no memory for them.
+    pub fn costs(&mut self) -> Option<&mut Costs> {
+        if self.costs.is_none() {
+            self.costs = Costs::new();
+        }
+        self.costs.as_mut()
+    }
+
     #[cold]
     fn add(&mut self, key: StreamKey) -> Option<usize> {
-        if self.costs.is_none() {
-            self.costs = Some(Costs::new()?);
-        }
+        self.costs()?;
         self.last_id += 1;
         let tracked = Tracked {
             id: self.last_id,

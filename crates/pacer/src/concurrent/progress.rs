@@ -1,0 +1,76 @@
+//! Measures how far a concurrent process gets between two steps, as the time that this would take it alone.
+
+use super::solo::{Finished, SoloTimes};
+use crate::Nanos;
+use crate::tuning::{CAPPED_TIMING, FIRST_TIMING, LEEWAY};
+
+/// The time between two steps.
+pub(super) struct Span<'a> {
+    pub now: Nanos,
+    /// Its length, less the urgent requests of others.
+    pub length: Nanos,
+    /// The part of that with work in flight.
+    pub busy: Nanos,
+    /// Apart from those requests, no other process was on the card.
+    pub is_clear: bool,
+    /// The others were kept off, so the process pays for its idle time as well.
+    pub is_turn: bool,
+    pub is_capped: bool,
+    pub finished: &'a [Finished],
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Progress {
+    /// By the clock, with a clear card.
+    pub measured: Nanos,
+    /// From what the kernels once took alone.
+    pub estimated: Nanos,
+    /// The rest of a turn: idle time, and work of which nothing is known. Others went without the card for it.
+    pub withheld: Nanos,
+}
+
+#[derive(Default)]
+pub(super) struct ProgressMeter {
+    pub solo: SoloTimes,
+    /// What has been counted already for work that has yet to finish.
+    advance: Nanos,
+    /// The most that this work can have gained since: its time in flight, and an eighth more for error.
+    busy: Nanos,
+    /// By how much estimates have lately been above that.
+    excess: Nanos,
+    /// All the kernels of the last batch had been timed.
+    pub knows_kernels: bool,
+}
+
+impl ProgressMeter {
+    pub fn observe(&mut self, span: &Span<'_>) -> Progress {
+        let idle = if span.is_turn { span.length - span.busy } else { 0 };
+        let measured = if span.is_clear { span.busy } else { 0 };
+        let was_timed = span.is_clear && self.solo.time(span.busy, span.finished);
+        if span.is_clear {
+            let first_round = if span.is_capped { CAPPED_TIMING } else { FIRST_TIMING };
+            self.solo.count_clear(span.now, span.busy + idle, first_round);
+        } else {
+            self.solo.interrupt();
+        }
+        let unknown = if span.is_turn && !self.knows_kernels { span.busy - measured } else { 0 };
+        self.advance = self.advance.saturating_add(measured + unknown);
+        self.busy = self.busy.saturating_add(span.busy + span.busy / 8 - measured);
+        let estimated = if span.finished.is_empty() { 0 } else { self.estimate(span.finished, was_timed) };
+        Progress { measured, estimated, withheld: idle + unknown }
+    }
+
+    /// The progress of a batch, beyond what has been measured.
+    fn estimate(&mut self, batch: &[Finished], was_timed: bool) -> Nanos {
+        self.knows_kernels = self.solo.knows(batch);
+        let advance = core::mem::take(&mut self.advance);
+        let estimate = if was_timed { 0 } else { self.solo.of(batch).saturating_sub(advance) };
+        let most = self.busy + LEEWAY - self.excess;
+        if estimate > most {
+            self.solo.doubt();
+        }
+        let possible = estimate.min(most);
+        self.excess = (self.excess + possible).saturating_sub(core::mem::take(&mut self.busy));
+        possible
+    }
+}

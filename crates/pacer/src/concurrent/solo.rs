@@ -1,0 +1,128 @@
+//! What each kernel takes when it has the card to itself. A concurrent process's progress is the sum of those times.
+//!
+//! Kernels are seen to finish in batches. A batch's time is split among its kernels, and each keeps the mean of
+//! what it was given. One kernel's figure may be far off, but the sum over a program's step is what was measured.
+
+use alloc::vec::Vec;
+
+use crate::tuning::{LATER_TIMING, TIMING_MEMORY};
+use crate::{Kernel, Nanos};
+
+const MOST_KERNELS: usize = 1 << 14;
+
+/// A kernel that has finished, with a rough cost.
+pub(crate) type Finished = (Kernel, Nanos);
+
+struct Timed {
+    kernel: Kernel,
+    mean: Nanos,
+    /// How many runs the mean still stands for.
+    runs: u64,
+}
+
+#[derive(Default)]
+pub(super) struct SoloTimes {
+    /// In order of kernel.
+    table: Vec<Timed>,
+    /// The busy time since a batch last finished, if the card has been clear ever since.
+    batch_time: Option<Nanos>,
+    /// When a round of timing last ended, unless the table is in doubt.
+    timed_at: Option<Nanos>,
+    round: Round,
+    /// The time that has been learnt from since the older runs last lost weight.
+    learnt: Nanos,
+}
+
+/// Time with a clear card, and the batches in it: what they took, and what the table had said.
+#[derive(Default)]
+struct Round {
+    length: Nanos,
+    seen: Nanos,
+    expected: Nanos,
+}
+
+impl SoloTimes {
+    /// The time that a batch would have taken alone. Kernels that have never been timed count for nothing.
+    pub fn of(&self, batch: &[Finished]) -> Nanos {
+        batch.iter().filter_map(|&(kernel, _)| self.mean(kernel)).sum()
+    }
+
+    pub fn knows(&self, batch: &[Finished]) -> bool {
+        batch.iter().all(|&(kernel, _)| self.mean(kernel).is_some())
+    }
+
+    /// Whether the process needs the card to itself, to time its kernels.
+    pub fn is_due(&self, now: Nanos, interval: Nanos) -> bool {
+        self.timed_at.is_none_or(|at| now.saturating_sub(at) >= interval)
+    }
+
+    /// Other processes have been on the card.
+    pub fn interrupt(&mut self) {
+        self.batch_time = None;
+    }
+
+    /// Notes busy time with a clear card, in which `batch` finished. Says whether that batch could be timed.
+    pub fn time(&mut self, busy: Nanos, batch: &[Finished]) -> bool {
+        let time = self.batch_time.map(|time| time + busy);
+        self.batch_time = if batch.is_empty() { time } else { Some(0) };
+        let time = time.filter(|_| !batch.is_empty());
+        time.inspect(|&time| self.learn(batch, time)).is_some()
+    }
+
+    /// Counts time with a clear card towards a round. `first_round` is the length of one that starts afresh.
+    pub fn count_clear(&mut self, now: Nanos, span: Nanos, first_round: Nanos) {
+        self.round.length += span;
+        if self.round.length < self.timed_at.map_or(first_round, |_| LATER_TIMING) {
+            return;
+        }
+        let Round { seen, expected, .. } = core::mem::take(&mut self.round);
+        let (less, more) = (seen.min(expected), seen.max(expected));
+        if self.timed_at.replace(now).is_some() && more >= LATER_TIMING / 2 && 2 * more > 3 * less {
+            self.doubt();
+        }
+    }
+
+    /// Starts the timing afresh, since a program may change what its kernels do.
+    pub fn doubt(&mut self) {
+        if self.timed_at.take().is_some() {
+            self.round = Round::default();
+            self.table.iter_mut().for_each(|timed| timed.runs = 0);
+        }
+    }
+
+    fn learn(&mut self, batch: &[Finished], time: Nanos) {
+        self.round.seen += time;
+        self.round.expected += self.of(batch);
+        let total: Nanos = batch.iter().map(|&(_, rough)| rough).sum();
+        for &(kernel, rough) in batch {
+            let part = (u128::from(time) * u128::from(rough) / u128::from(total.max(1))) as Nanos;
+            if let Some(timed) = self.entry(kernel) {
+                timed.mean = (timed.mean * timed.runs + part) / (timed.runs + 1);
+                timed.runs += 1;
+            }
+        }
+        self.learnt += time;
+        if self.learnt >= TIMING_MEMORY {
+            self.learnt = 0;
+            self.table.iter_mut().for_each(|timed| timed.runs = timed.runs.div_ceil(2));
+        }
+    }
+
+    fn mean(&self, kernel: Kernel) -> Option<Nanos> {
+        let place = self.table.binary_search_by_key(&kernel, |timed| timed.kernel).ok()?;
+        Some(self.table.get(place)?.mean)
+    }
+
+    /// `None` if there is no memory for a new one. A full table is simply learnt again.
+    fn entry(&mut self, kernel: Kernel) -> Option<&mut Timed> {
+        if self.table.len() >= MOST_KERNELS {
+            self.table.clear();
+        }
+        let found = self.table.binary_search_by_key(&kernel, |timed| timed.kernel);
+        if let Err(place) = found {
+            self.table.try_reserve(1).ok()?;
+            self.table.insert(place, Timed { kernel, mean: 0, runs: 0 });
+        }
+        self.table.get_mut(found.unwrap_or_else(|place| place))
+    }
+}

@@ -1,0 +1,158 @@
+//! Programs whose kernels run side by side.
+
+use aliquot_limits::Policy::{Burst, Force};
+use aliquot_pacer::{MICROSECOND, MILLISECOND, Nanos, Qos, SECOND};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use crate::card::{Overlap, Program, qos, simulate};
+use crate::shares::{high, products, training};
+
+/// The figures give about the speeds that such programs have beside each other on a real card.
+#[derive(Clone, Copy, Debug)]
+enum Model {
+    /// A graph of small kernels.
+    Small,
+    Training,
+    Products,
+    Long,
+}
+
+use Model::*;
+
+fn program(model: Model, tenant: usize, qos: Option<Qos>) -> Program {
+    let (kernels, fills, pull) = match model {
+        Small => (vec![MILLISECOND], 0.53, 1.0),
+        Training => (training(), 0.81, 7.0),
+        Products => (products(), 0.96, 40.0),
+        Long => (vec![120 * MILLISECOND], 1.0, 100.0),
+    };
+    // A process takes its seat when it makes its context, some time before it launches.
+    Program {
+        overlap: Some(Overlap { fills, pull }),
+        starts: 150 * MILLISECOND,
+        ..Program::busy(tenant, qos, kernels)
+    }
+}
+
+fn percents(programs: &[Program], from_ms: usize, to_ms: usize, seed: u64) -> Vec<f64> {
+    simulate(programs, to_ms, seed).iter().map(|outcome| outcome.percent(from_ms, to_ms)).collect()
+}
+
+fn light(tenant: usize, qos: Option<Qos>) -> Program {
+    Program { pause: Some(3 * MILLISECOND), ..program(Small, tenant, qos) }
+}
+
+fn model() -> impl Strategy<Value = Model> {
+    prop_oneof![Just(Small), Just(Training), Just(Products)]
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 24, rng_seed: RngSeed::Fixed(1), max_shrink_iters: 0, failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn everyone_gets_its_share_of_a_full_card(
+        models in [model(), model(), model()], first in 5..=85u8, second in 0..=1u8, seed: u32,
+    ) {
+        let second = second * (100 - first) / 3;
+        let shares = [first, 100 - first - second, second];
+        let tenants = (0..3).filter(|&tenant| shares[tenant] > 0);
+        let programs = Vec::from_iter(tenants.map(|tenant| program(models[tenant], tenant, qos(shares[tenant], Burst))));
+        let got = percents(&programs, 1000, 5000, seed.into());
+        prop_assert!(got.iter().zip(shares).all(|(got, share)| *got >= f64::from(share) - 2.0), "{got:.1?} for {shares:?}");
+    }
+
+    #[test]
+    fn a_cap_holds_beside_any_neighbour(
+        capped in prop_oneof![Just(Training), Just(Products)], other in model(), share in 10..=80u8, seed: u32,
+    ) {
+        let programs = [program(capped, 0, qos(share, Force)), program(other, 1, qos(100 - share, Burst))];
+        let got = percents(&programs, 2000, 10_000, seed.into())[0];
+        prop_assert!((got - f64::from(share)).abs() <= 3.0, "{got:.1} for {share}");
+    }
+}
+
+#[test]
+fn copies_that_keep_up_run_as_freely_as_with_no_shares_at_all() {
+    for model in [Small, Training, Products] {
+        let total = |qos| -> f64 {
+            percents(&Vec::from_iter((0..4).map(|tenant| program(model, tenant, qos))), 700, 25_000, 1)
+                .iter()
+                .sum()
+        };
+        let (shared, free) = (total(qos(25, Burst)), total(None));
+        assert!(free > 103.0 && shared >= 0.98 * free, "{model:?}: {shared:.1} of {free:.1}");
+    }
+}
+
+#[test]
+fn without_shares_large_kernels_starve_small_ones_and_with_none_booked_they_do_not() {
+    let pair = |qos| percents(&[program(Small, 0, qos), program(Products, 1, qos)], 1000, 4000, 1);
+    assert!(pair(None)[0] < 6.0);
+    assert!(pair(qos(0, Burst)).iter().all(|&got| got >= 48.0), "{:.1?}", pair(qos(0, Burst)));
+}
+
+#[test]
+fn idle_capacity_is_lent_and_taken_back_within_200_ms() {
+    for (waker, borrower) in
+        [(Small, Products), (Products, Products), (Training, Products), (Products, Small)]
+    {
+        let waker = Program { starts: SECOND, ..program(waker, 0, qos(75, Burst)) };
+        let outcomes = simulate(&[waker, program(borrower, 1, qos(25, Burst))], 2000, 1);
+        let (lent, back) = (outcomes[1].percent(200, 1000), outcomes[0].percent(1200, 2000));
+        assert!(lent >= 97.0 && back >= 73.0, "{lent:.1} and {back:.1}");
+    }
+}
+
+#[test]
+fn urgent_requests_wait_for_one_kernel_and_the_neighbour_keeps_the_rest() {
+    let beside_training = |qos_of_light| {
+        let outcomes = simulate(&[light(0, qos_of_light), program(Training, 1, qos(60, Burst))], 15_000, 1);
+        (outcomes[0].slowest_percentile(SECOND), outcomes[1].percent(1000, 15_000))
+    };
+    let (slowest, neighbour) = beside_training(high(qos(40, Burst)));
+    assert!(slowest <= 1400 * MICROSECOND && neighbour >= 72.0, "{slowest} ns and {neighbour:.1}");
+    assert!(beside_training(qos(40, Burst)).0 > 3 * MILLISECOND);
+}
+
+#[test]
+fn high_priority_takes_nothing_of_a_neighbours_share() {
+    for greedy in [program(Products, 0, high(qos(10, Burst))), light(0, high(qos(10, Burst)))] {
+        let alone = percents(std::slice::from_ref(&greedy), 0, 1000, 1)[0];
+        let got = percents(&[greedy, program(Training, 1, qos(90, Burst))], 1000, 6000, 1);
+        assert!(got[0] >= 0.08 * alone && got[1] >= 88.0, "{got:.1?}");
+    }
+}
+
+#[test]
+fn a_containers_processes_split_one_share() {
+    let own = program(Products, 0, qos(30, Burst));
+    let got = percents(&[own.clone(), own.clone(), own, program(Small, 1, qos(70, Burst))], 1500, 6000, 1);
+    assert!(got[..3].iter().sum::<f64>() >= 28.0 && got[3] >= 68.0, "{got:.1?}");
+}
+
+#[test]
+fn a_process_that_freezes_with_the_right_of_way_holds_nobody_for_long() {
+    for (qos_of_frozen, at) in [(qos(90, Burst), 1000), (high(qos(90, Burst)), 200)] {
+        let frozen =
+            Program { frozen_from: at as Nanos * MILLISECOND, ..program(Training, 0, qos_of_frozen) };
+        let outcomes = simulate(&[frozen, program(Products, 1, qos(10, Burst))], 2000, 1);
+        let (before, after) = (outcomes[1].percent(at - 100, at), outcomes[1].percent(at + 60, at + 600));
+        assert!(before < 30.0 && after >= 90.0, "{before:.1}, then {after:.1}");
+    }
+}
+
+/// A kernel cannot be stopped, so each holds the others up for its whole length, and shares even out slowly.
+#[test]
+fn shares_hold_over_a_longer_time_beside_long_kernels() {
+    for (other, policy, share) in
+        [(Small, Burst, 75), (Training, Force, 21), (Products, Force, 77), (Long, Burst, 10)]
+    {
+        let programs = [program(other, 0, qos(share, policy)), program(Long, 1, qos(100 - share, Burst))];
+        let got = percents(&programs, 150, 60_000, 1);
+        assert!(
+            (got[0] - f64::from(share)).abs() <= 2.0 && got[1] >= f64::from(98 - share),
+            "{other:?}: {got:.1?}"
+        );
+    }
+}
