@@ -89,9 +89,10 @@ impl Qos {
 }
 
 impl Charge {
-    /// The same step's charge for a process that has had rivals, and has made this much progress.
-    pub(crate) fn for_progress(self, used: Nanos, qos: Qos, is_wanted: bool) -> Self {
-        let oldest_owed = self.now.saturating_sub(qos.longest_lag(is_wanted));
+    /// The same step's charge for a process that has had rivals, and has made this much progress. Its unused
+    /// share is kept for `longest_lag`.
+    pub(crate) fn for_progress(self, used: Nanos, qos: Qos, longest_lag: Nanos) -> Self {
+        let oldest_owed = self.now.saturating_sub(longest_lag);
         Self { used, occupied: used, paid_for: qos.wall_time_for(used), oldest_owed, ..self }
     }
 

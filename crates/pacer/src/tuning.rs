@@ -159,7 +159,8 @@ pub const URGENT_SPACING: Nanos = 100 * MICROSECOND;
 pub const LEAST_SPACED: Nanos = 20 * MICROSECOND;
 /// Yield points stay close together for this long after an urgent request.
 pub const URGENT_FOR: Nanos = 10 * SECOND;
-/// Urgent requests may use up the share of this much wall time at once.
-pub const MOST_ALLOWANCE: Nanos = 500 * MILLISECOND;
+/// Urgent requests may use up the share of the first span at once, but keep the card for no longer than the second.
+pub const ALLOWANCE_SAVED: Nanos = 500 * MILLISECOND;
+pub const LONGEST_URGENCY: Nanos = 100 * MILLISECOND;
 /// With nothing in flight for this long after a launch, a request has ended even if nobody has waited for it.
 pub const LAUNCH_PAUSE: Nanos = MILLISECOND;

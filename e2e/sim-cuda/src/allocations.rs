@@ -126,7 +126,7 @@ impl Driver {
         self.registered
             .range(..=start)
             .next_back()
-            .is_some_and(|(at, size)| start.saturating_add(bytes) <= at + size)
+            .is_some_and(|(at, (size, _))| start.saturating_add(bytes) <= at + size)
     }
 
     fn open_ipc(&mut self, handle: IpcHandle) -> Outcome<DevicePtr> {
@@ -224,10 +224,11 @@ entries! {
     }
     fn [cuMemHostRegister_v2 6050](call, address: u64, bytes: u64, _flags: u32) {
         let end = address.checked_add(bytes).filter(|_| address != 0 && bytes > 0).ok_or(Status::INVALID_VALUE)?;
-        if call.registered.range(..end).next_back().is_some_and(|(at, size)| at + size > address) {
+        if call.registered.range(..end).next_back().is_some_and(|(at, (size, _))| at + size > address) {
             return Err(ALREADY_REGISTERED);
         }
-        call.registered.insert(address, bytes);
+        let context = call.current()?;
+        call.registered.insert(address, (bytes, context));
         Ok(())
     }
     fn [cuMemHostUnregister 4000](call, address: u64) { call.registered.remove(&address).map(drop).ok_or(NOT_REGISTERED) }

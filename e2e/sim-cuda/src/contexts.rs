@@ -96,6 +96,7 @@ impl Driver {
             self.abandon_stream(stream);
         }
         self.allocations.retain(|_, allocation| allocation.context() != Some(handle));
+        self.registered.retain(|_, (_, context)| *context != handle);
         self.arrays.0.retain(|_, array| array.context != handle);
         self.events.0.retain(|_, event| event.context != handle);
         self.modules.0.retain(|_, module| module.leave(handle));

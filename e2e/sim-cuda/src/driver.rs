@@ -33,8 +33,8 @@ pub struct Driver {
     pub threads: BTreeMap<u64, Thread>,
     pub contexts: Table<Context>,
     pub allocations: BTreeMap<DevicePtr, Allocation>,
-    /// The sizes of the program's own buffers that it has pinned, by address.
-    pub registered: BTreeMap<u64, u64>,
+    /// The program's own buffers that it has pinned, by address: the size, and the context that the pinning ends with.
+    pub registered: BTreeMap<u64, (u64, cuda::Context)>,
     pub arrays: Table<Array>,
     pub pools: Table<Pool>,
     pub vmm: VirtualMemory,

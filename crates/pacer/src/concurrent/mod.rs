@@ -24,9 +24,9 @@ use self::progress::{Progress, ProgressMeter, Span};
 pub(crate) use self::solo::Finished;
 use self::turns::{Turn, Wish};
 use crate::tuning::{
-    BEHIND, CONCURRENT_PERIOD, DEEP_FOR, DEEP_QUEUE, DOUBT, FRESH, LAUNCH_PAUSE, LONGEST_LAG, LOOSE_HORIZON,
-    MOST_AHEAD, MOST_ALLOWANCE, SLACK, TIMING_EVERY, URGENT_FOR, URGENT_PERIOD, URGENT_SPACING,
-    USUAL_SPACING,
+    ALLOWANCE_SAVED, BEHIND, CONCURRENT_PERIOD, DEEP_FOR, DEEP_QUEUE, DOUBT, FRESH, IDLE_LAG, LAUNCH_PAUSE,
+    LONGEST_LAG, LONGEST_URGENCY, LOOSE_HORIZON, MOST_AHEAD, SLACK, TIMING_EVERY, URGENT_FOR, URGENT_PERIOD,
+    URGENT_SPACING, USUAL_SPACING,
 };
 use crate::{Charge, Costs, Decision, Load, Nanos, Qos};
 
@@ -46,6 +46,7 @@ pub enum Way {
 pub struct Verdict {
     /// Since the last step, if other processes have been on the card.
     progress: Option<Nanos>,
+    longest_lag: Nanos,
     way: Way,
     next_step: Option<Nanos>,
 }
@@ -58,6 +59,8 @@ pub struct Arbiter {
     meter: ProgressMeter,
     last: Option<Moment>,
     wanted_at: Nanos,
+    /// When it last went for a whole step without wanting the card.
+    rested_at: Nanos,
     deep_until: Nanos,
     /// The progress that it is owed. Negative if it is ahead.
     deficit: i64,
@@ -81,8 +84,7 @@ struct Moment {
 impl Verdict {
     /// Beside others, a tenant pays for its progress and not for its time in flight.
     pub fn charge(&self, sampled: Charge, qos: Qos) -> Charge {
-        self.progress
-            .map_or(sampled, |progress| sampled.for_progress(progress, qos, self.next_step.is_some()))
+        self.progress.map_or(sampled, |progress| sampled.for_progress(progress, qos, self.longest_lag))
     }
 
     /// Adds to the pacer's decision. Launches must be listed beside any peer, since progress is counted from them.
@@ -131,7 +133,12 @@ impl Arbiter {
             own_requests,
             others_requests,
         };
-        let last = self.last.unwrap_or(moment);
+        let mut last = self.last.unwrap_or(moment);
+        // A launch that waited at the last step went to the card just after it, if that step let it.
+        last.in_flight |= last.wants && is_open;
+        if self.last.is_none() || !(last.wants || moment.wants) {
+            self.rested_at = now;
+        }
         let progress = self.account(last, moment, qos, entitled, costs);
 
         let wish = self.wish(last, moment, entitled, load, is_open);
@@ -161,6 +168,7 @@ impl Arbiter {
         let period = if seat.has_request() { URGENT_PERIOD } else { CONCURRENT_PERIOD };
         Verdict {
             progress: has_rivals.then_some(progress),
+            longest_lag: self.longest_lag(now, qos, entitled),
             way: self.way(now),
             next_step: is_awake.then_some(now + period),
         }
@@ -229,18 +237,30 @@ impl Arbiter {
     /// High priority counts while the process keeps within its share.
     fn spend_allowance(&mut self, gap: Nanos, qos: Qos, entitled: Entitlement, used: Nanos) {
         let rate = if qos.spare_first { entitled.total } else { entitled.booked.min(entitled.total) };
-        let most = MOST_ALLOWANCE * rate / WHOLE;
+        let most = (ALLOWANCE_SAVED * rate).min(LONGEST_URGENCY * WHOLE.saturating_sub(rate).max(1)) / WHOLE;
         let earned = if self.last.is_some() { gap } else { FRESH } * rate / WHOLE;
         let allowance = (self.allowance.unwrap_or(most) + earned).saturating_sub(used).min(most);
         self.allowance = Some(allowance);
         self.is_urgent = qos.is_high() && allowance > if self.is_urgent { 0 } else { most / 2 };
     }
 
+    /// The wall time by which the process is behind.
+    fn lag(&self, entitled: Entitlement) -> Nanos {
+        self.deficit.max(0) as u64 * WHOLE / entitled.total
+    }
+
+    /// A light tenant saves its share, so that it never waits. One that stays busy keeps only what it is behind by:
+    /// beside others it could spend savings only slowly, and would be above its cap for seconds.
+    fn longest_lag(&self, now: Nanos, qos: Qos, entitled: Entitlement) -> Nanos {
+        let is_steady = now.saturating_sub(self.rested_at) >= IDLE_LAG;
+        self.lag(entitled) + if is_steady { 2 * qos.lag_to_resume() } else { qos.longest_lag(false) }
+    }
+
     /// A process asks for a turn to catch up, or to time its kernels.
     fn wish(&self, last: Moment, moment: Moment, entitled: Entitlement, load: &Load, is_open: bool) -> Wish {
         let rivals = self.rivals(moment.now).count() as u64;
         let can_run = rivals > 0 && (load.is_active() || (load.waiting && is_open));
-        let lag = self.deficit.max(0) as u64 * WHOLE / entitled.total;
+        let lag = self.lag(entitled);
         let is_behind = lag > if self.turn.is_own() { 0 } else { BEHIND };
         // Everybody would be held up while the process waited for such a rival to stop.
         let can_time = !self.rivals(moment.now).any(|rival| rival.on_trial);

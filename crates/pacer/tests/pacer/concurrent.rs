@@ -67,7 +67,7 @@ proptest! {
         capped in prop_oneof![Just(Training), Just(Products)], other in model(), share in 10..=80u8, seed: u32,
     ) {
         let programs = [program(capped, 0, qos(share, Force)), program(other, 1, qos(100 - share, Burst))];
-        let got = percents(&programs, 2000, 10_000, seed.into())[0];
+        let got = percents(&programs, 1000, 4000, seed.into())[0];
         prop_assert!((got - f64::from(share)).abs() <= 3.0, "{got:.1} for {share}");
     }
 }
@@ -105,6 +105,20 @@ fn idle_capacity_is_lent_and_taken_back_within_200_ms() {
 }
 
 #[test]
+fn a_neighbour_of_high_priority_does_not_delay_a_waking() {
+    let waker = Program { starts: SECOND, ..program(Products, 0, qos(25, Burst)) };
+    let got = percents(&[waker, program(Training, 1, high(qos(75, Burst)))], 1200, 2000, 1);
+    assert!(got[0] >= 23.0, "{got:.1?}");
+}
+
+#[test]
+fn share_saved_while_idle_does_not_keep_a_tenant_above_its_cap() {
+    let programs = [program(Products, 0, qos(50, Force)), program(Training, 1, qos(25, Burst))];
+    let mean = (1..=8).map(|seed| percents(&programs, 1000, 4000, seed)[0]).sum::<f64>() / 8.0;
+    assert!((mean - 50.0).abs() <= 1.0, "{mean:.1}");
+}
+
+#[test]
 fn urgent_requests_wait_for_one_kernel_and_the_neighbour_keeps_the_rest() {
     let beside_training = |qos_of_light| {
         let outcomes = simulate(&[light(0, qos_of_light), program(Training, 1, qos(60, Burst))], 15_000, 1);
@@ -133,7 +147,7 @@ fn a_containers_processes_split_one_share() {
 
 #[test]
 fn a_process_that_freezes_with_the_right_of_way_holds_nobody_for_long() {
-    for (qos_of_frozen, at) in [(qos(90, Burst), 1000), (high(qos(90, Burst)), 200)] {
+    for (qos_of_frozen, at) in [(qos(90, Burst), 1000), (high(qos(90, Burst)), 250)] {
         let frozen =
             Program { frozen_from: at as Nanos * MILLISECOND, ..program(Training, 0, qos_of_frozen) };
         let outcomes = simulate(&[frozen, program(Products, 1, qos(10, Burst))], 2000, 1);
