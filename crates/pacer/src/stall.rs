@@ -22,6 +22,8 @@ pub(crate) struct StallWatch {
     finished_at: Nanos,
     /// The most that has been queued beside the slowest stream, since every stream last moved.
     most_beside: Nanos,
+    /// For how long the streams have stood at yield points since then.
+    held: Nanos,
 }
 
 impl StallWatch {
@@ -31,15 +33,16 @@ impl StallWatch {
             self.finished_at = now;
         }
         if load.stuck < DEEP_WAIT {
-            (self.debt_when_moving, self.most_beside) = (debt, 0);
+            (self.debt_when_moving, self.most_beside, self.held) = (debt, 0, 0);
         }
+        self.held += load.held;
         self.most_beside = self.most_beside.max(load.queued - load.queued_on_stuck);
         // A stream may have to wait for all the others, but only for as long as they move.
         let since_finish = now.saturating_sub(self.finished_at).min(load.stuck);
         let overdue = since_finish.max(load.stuck.saturating_sub(self.most_beside));
         // A tenant in debt waits longer for a stall to count, or a run of long kernels could escape for ever.
         let allowed = STALL + (3 * load.longest_running).min(2 * SECOND) + 2 * self.debt_when_moving;
-        self.stalled = load.in_flight && overdue > allowed;
+        self.stalled = load.in_flight && overdue > allowed + self.held;
         if !self.stalled && !sibling_stalled {
             self.escape.launches = 0;
         } else if load.waiting && now.saturating_sub(self.escaped_at) >= STALL {

@@ -133,8 +133,9 @@ pub const CONCURRENT_PERIOD: Nanos = 5 * MILLISECOND;
 /// the second figure.
 pub const BEHIND: Nanos = 20 * MILLISECOND;
 pub const LONGEST_LAG: Nanos = SECOND;
-/// Progress beyond the entitlement is remembered up to this much.
+/// Progress beyond the entitlement is remembered up to this much, or for this much wall time if a turn gave it.
 pub const MOST_AHEAD: Nanos = 20 * MILLISECOND;
+pub const LONGEST_LEAD: Nanos = 3 * SECOND;
 pub const SHORTEST_TURN: Nanos = 10 * MILLISECOND;
 /// The thousandths of the card by which a process may fall short. Without them, the tenants of a fully booked
 /// card would take turns for ever, and never find that they do better together.

@@ -27,7 +27,7 @@ pub fn step(card: &'static Card) -> Option<Nanos> {
     table.keep_open(&card.container.limits.cards_folder, card.uuid, began);
     others.clear();
     table.read(|bytes, _| _ = Heartbeat::decode(bytes, began).map(|heartbeat| sys::push(others, heartbeat)));
-    others.retain(|other| seat.is_none_or(|seat| !seat.is_beside(other, began)));
+    others.retain(|other| arbiter.as_ref().is_none_or(|arbiter| !arbiter.covers(other)));
     pacing.noted.clear();
     // The lock is held while a context ends. Its streams cannot be asked then, so the last answer stands.
     if let Some(asking) = pacing.asking.try_lock() {

@@ -40,9 +40,9 @@ impl Mps {
         puppet
     }
 
-    /// Whether every process's streams may pass their yield points.
+    /// Whether nobody has a request or a turn.
     fn is_free(&self) -> bool {
-        fs::read(board_path(&self.machine)).unwrap().starts_with(&[0xff; 8])
+        fs::read(board_path(&self.machine)).unwrap()[8..24] == [0; 16]
     }
 
     /// Launches a kernel of 0.3 s at high priority, until the process has the right of way for it.

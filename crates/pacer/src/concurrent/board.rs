@@ -4,14 +4,14 @@
 //! clear. So a store by any process stops the others after the kernels that they are running.
 //!
 //! Version 1 is 64 rows of eight words. The first row is `passing`, `requests`, `turn`, the time at which the turn
-//! began, the total length of all requests, and the last time at which nobody had a turn.
-//! Each other row is a seat's [`Notice`]. Zeroes are a new board.
+//! began, the total length of all requests, the last time at which nobody had a turn, and `silent`. Each other row
+//! is a seat's [`Notice`]. Zeroes are a new board.
 
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
+use crate::Nanos;
 use crate::tuning::{FRESH, PRESENT};
-use crate::{Heartbeat, Nanos};
 
 /// MPS takes fewer clients than this.
 pub const SEATS: usize = 63;
@@ -27,7 +27,9 @@ pub struct Board {
     turn_since: AtomicU64,
     requested: AtomicU64,
     free_until: AtomicU64,
-    unused: [AtomicU64; 2],
+    /// The seats that always pass, since their processes are idle, stopped or blocked, and cannot ask for a turn.
+    silent: AtomicU64,
+    unused: AtomicU64,
     rows: [Row; SEATS],
 }
 
@@ -58,10 +60,12 @@ pub(super) struct Notice {
 pub struct Seat<'a> {
     board: &'a Board,
     index: usize,
-    /// Up to when the request under way has been counted, or 0.
+    /// Up to when the request under way has been counted.
     counted_until: AtomicU64,
     launched_at: AtomicU64,
+    /// The total length of its requests, and what they have added to the board's total.
     requested: AtomicU64,
+    added: AtomicU64,
 }
 
 impl Default for Board {
@@ -74,7 +78,8 @@ impl Default for Board {
             turn_since: word(),
             requested: word(),
             free_until: word(),
-            unused: Default::default(),
+            silent: word(),
+            unused: word(),
             rows: core::array::from_fn(|_| Row::default()),
         }
     }
@@ -86,15 +91,17 @@ impl Board {
         self.passing.load(SeqCst)
     }
 
-    /// Takes the right of way from processes that are stopped or dead.
+    /// Takes the right of way from silent processes, and lets their own work pass. It also mends a scribbled board.
     pub fn release_silent(&self, now: Nanos) {
-        let is_heard = |index: usize| {
-            self.rows.get(index).is_some_and(|[written_at, ..]| now.abs_diff(written_at.load(SeqCst)) < FRESH)
-        };
-        for word in [&self.requests, &self.turn] {
-            let holders = word.load(SeqCst);
-            let silent = (0..64).filter(|&index| holders >> index & 1 != 0 && !is_heard(index));
-            silent.for_each(|index| _ = word.fetch_and(!(1 << index), SeqCst));
+        // These come first: a seat is written before it is given the right of way.
+        let (requests, turn) = (self.requests.load(SeqCst), self.turn.load(SeqCst));
+        let is_heard = |[written_at, ..]: &Row| now.abs_diff(written_at.load(SeqCst)) < FRESH;
+        let heard = self.rows.iter().enumerate().filter(|(_, row)| is_heard(row));
+        let silent = !heard.fold(0, |bits, (index, _)| bits | 1 << index);
+        self.silent.store(silent, SeqCst);
+        self.requests.fetch_and(!(requests & silent), SeqCst);
+        if turn & silent != 0 || turn.count_ones() > 1 {
+            let _ = self.turn.compare_exchange(turn, 0, SeqCst, SeqCst);
         }
         self.settle();
     }
@@ -104,8 +111,7 @@ impl Board {
         for _ in 0..SEATS {
             let wanted = match (self.requests.load(SeqCst), self.turn.load(SeqCst)) {
                 (0, 0) => EVERYONE,
-                (0, turn) => turn,
-                (requests, _) => requests,
+                (0, holders) | (holders, _) => holders | self.silent.load(SeqCst),
             };
             if self.passing.swap(wanted, SeqCst) == wanted {
                 return;
@@ -143,8 +149,8 @@ impl Notice {
 impl<'a> Seat<'a> {
     /// The caller makes sure that no live process has this index.
     pub fn new(board: &'a Board, index: usize) -> Self {
-        let [counted_until, launched_at, requested] = Default::default();
-        let seat = Self { board, index: index % SEATS, counted_until, launched_at, requested };
+        let [counted_until, launched_at, requested, added] = Default::default();
+        let seat = Self { board, index: index % SEATS, counted_until, launched_at, requested, added };
         seat.leave();
         seat
     }
@@ -161,7 +167,7 @@ impl<'a> Seat<'a> {
     /// Stops the others for the launch that follows, until [`Self::end_request`].
     pub fn begin_request(&self, now: Nanos) {
         self.launched_at.store(now, Relaxed);
-        if self.board.requests.load(SeqCst) & self.bit() == 0 {
+        if !self.has_request() {
             let [written_at, ..] = &self.board.rows[self.index];
             written_at.store(now, SeqCst);
             self.counted_until.store(now, Relaxed);
@@ -171,12 +177,11 @@ impl<'a> Seat<'a> {
     }
 
     pub fn has_request(&self) -> bool {
-        self.counted_until.load(Relaxed) != 0
+        self.board.requests.load(SeqCst) & self.bit() != 0
     }
 
     pub fn end_request(&self, now: Nanos) {
         self.count_request(now);
-        self.counted_until.store(0, Relaxed);
         self.board.requests.fetch_and(!self.bit(), SeqCst);
         self.board.settle();
     }
@@ -184,15 +189,9 @@ impl<'a> Seat<'a> {
     /// Gives up the right of way, and takes the notice down.
     pub fn leave(&self) {
         self.show(&Notice::default());
-        self.counted_until.store(0, Relaxed);
         self.board.requests.fetch_and(!self.bit(), SeqCst);
         self.board.turn.fetch_and(!self.bit(), SeqCst);
         self.board.settle();
-    }
-
-    /// Whether a heartbeat's tenant is at the board, and so is no concern of the pacer's.
-    pub fn is_beside(&self, heartbeat: &Heartbeat, now: Nanos) -> bool {
-        self.peers(now).any(|(_, notice)| notice.tenant == heartbeat.tenant)
     }
 
     pub(super) fn launched_at(&self) -> Nanos {
@@ -201,11 +200,20 @@ impl<'a> Seat<'a> {
 
     /// Gives the total length so far of this seat's requests, and of the others'. Both wrap.
     pub(super) fn count_request(&self, now: Nanos) -> (Nanos, Nanos) {
-        let counted = self.counted_until.fetch_update(Relaxed, Relaxed, |until| (until != 0).then_some(now));
-        let more = counted.map_or(0, |until| now.saturating_sub(until).min(FRESH));
-        let own = self.requested.fetch_add(more, Relaxed).wrapping_add(more);
-        let all = self.board.requested.fetch_add(more, Relaxed).wrapping_add(more);
-        (own, all.wrapping_sub(own))
+        if self.has_request() {
+            self.add_requested(now.saturating_sub(self.counted_until.swap(now, Relaxed)));
+        }
+        let others = self.board.requested.load(Relaxed).wrapping_sub(self.added.load(Relaxed));
+        (self.requested.load(Relaxed), others)
+    }
+
+    /// Requests that overlap split the time, so that the board counts it once.
+    pub(super) fn add_requested(&self, length: Nanos) {
+        let length = length.min(FRESH);
+        let part = length / u64::from(self.board.requests.load(Relaxed).count_ones().max(1));
+        self.requested.fetch_add(length, Relaxed);
+        self.added.fetch_add(part, Relaxed);
+        self.board.requested.fetch_add(part, Relaxed);
     }
 
     pub(super) fn show(&self, notice: &Notice) {
@@ -223,9 +231,10 @@ impl<'a> Seat<'a> {
             .map(|(index, row)| (1 << index, Notice::of(row)))
     }
 
-    /// The bit of the seat whose turn it is, or 0, and when that turn began.
-    pub(super) fn turn(&self) -> (u64, Nanos) {
-        (self.board.turn.load(SeqCst), self.board.turn_since.load(SeqCst))
+    /// The bit of the seat whose turn it is, or 0, and when that turn began. A time in the future is a scribble.
+    pub(super) fn turn(&self, now: Nanos) -> (u64, Nanos) {
+        let (holder, since) = (self.board.turn.load(SeqCst), self.board.turn_since.load(SeqCst));
+        (holder, if since < now + FRESH { since } else { 0 })
     }
 
     /// The last time at which it was nobody's turn.
@@ -263,9 +272,10 @@ mod tests {
             offset_of!(Board, turn_since),
             offset_of!(Board, requested),
             offset_of!(Board, free_until),
+            offset_of!(Board, silent),
             offset_of!(Board, rows),
         ];
-        assert_eq!((offsets, size_of::<Board>()), ([0, 8, 16, 24, 32, 40, 64], 4096));
+        assert_eq!((offsets, size_of::<Board>()), ([0, 8, 16, 24, 32, 40, 48, 64], 4096));
         let notice = Notice {
             written_at: 1,
             tenant: 2,
@@ -281,34 +291,58 @@ mod tests {
         assert_eq!(Notice::of(&notice.words().map(AtomicU64::new)), notice);
     }
 
+    /// The seats that may pass, of the first three.
+    fn passing(board: &Board, now: Nanos) -> u64 {
+        board.release_silent(now);
+        board.passing() & 0b111
+    }
+
+    fn three_seats(board: &Board) -> [Seat<'_>; 3] {
+        let seats = [0, 1, 2].map(|index| Seat::new(board, index));
+        seats.iter().for_each(|seat| seat.show(&Notice { written_at: NOW, ..Notice::default() }));
+        seats
+    }
+
     #[test]
     fn requests_go_before_a_turn_which_then_goes_on() {
         let board = Board::default();
-        let [holder, first, second] = [0, 1, 62].map(|index| Seat::new(&board, index));
-        assert_eq!(board.passing(), EVERYONE);
+        let [holder, first, second] = three_seats(&board);
+        assert_eq!(passing(&board, NOW), 0b111);
         holder.pass_turn(0, holder.bit(), NOW);
         first.pass_turn(0, first.bit(), NOW);
-        assert_eq!(board.passing(), holder.bit());
+        assert_eq!(passing(&board, NOW), 0b001);
         first.begin_request(NOW);
         second.begin_request(NOW);
-        assert_eq!(board.passing(), first.bit() | second.bit());
-        first.end_request(NOW + 3);
-        second.end_request(NOW + 4);
-        assert_eq!((board.passing(), first.count_request(NOW + 9)), (holder.bit(), (3, 4)));
+        assert_eq!(passing(&board, NOW), 0b110);
+        first.end_request(NOW + 6);
+        second.end_request(NOW + 6);
+        assert_eq!((passing(&board, NOW), first.count_request(NOW + 9).0), (0b001, 6));
         holder.leave();
         assert_eq!(board.passing(), EVERYONE);
     }
 
     #[test]
+    fn a_process_that_cannot_ask_for_a_turn_is_let_through() {
+        let board = Board::default();
+        let [holder, waiter, _blocked] = three_seats(&board);
+        holder.pass_turn(0, holder.bit(), NOW);
+        for seat in [holder, waiter] {
+            seat.show(&Notice { written_at: NOW + FRESH, ..Notice::default() });
+        }
+        assert_eq!(passing(&board, NOW + FRESH), 0b101);
+    }
+
+    #[test]
     fn a_silent_holder_and_a_scribble_stop_nobody_for_long() {
         let board = Board::default();
-        let seat = Seat::new(&board, 4);
-        seat.begin_request(NOW);
-        board.turn.store(1 << 63 | 1 << 9, SeqCst);
+        let [urgent, ..] = three_seats(&board);
+        urgent.begin_request(NOW);
         board.passing.store(0, SeqCst);
-        board.release_silent(NOW + FRESH - 1);
-        assert_eq!(board.passing(), seat.bit());
-        board.release_silent(NOW + FRESH);
-        assert_eq!(board.passing(), EVERYONE);
+        assert_eq!(passing(&board, NOW + FRESH - 1), 0b001);
+        assert_eq!((passing(&board, NOW + FRESH), urgent.has_request()), (0b111, false));
+        for scribble in [0b011, 1 << 63] {
+            board.turn.store(scribble, SeqCst);
+            assert_eq!(passing(&board, NOW), 0b111);
+        }
     }
 }

@@ -1,55 +1,39 @@
 //! Shares among processes whose kernels run side by side, under MPS.
 //!
 //! Time in flight says nothing there, so a share is one of **progress**: the time that the finished work would have
-//! taken alone. Everybody runs at once while everybody keeps up with its [entitlement](entitlement). A process that
+//! taken alone. Everybody runs at once while everybody keeps up with its entitlement. A process that
 //! falls behind takes a turn on the [`Board`], and one of high priority has the card for each of its requests. The
 //! others then wait on the card itself, at **yield points** in their streams.
 //!
 //! The [`Pacer`](crate::Pacer) still keeps queues short and holds a tenant to its cap, but does not see these peers.
 
+mod allowance;
 mod board;
+mod deficit;
 mod entitlement;
 mod progress;
 mod solo;
 mod turns;
+mod verdict;
 
 use alloc::vec::Vec;
 
 use aliquot_limits::Policy;
 
+use self::allowance::Allowance;
 use self::board::Notice;
 pub use self::board::{Board, SEATS, Seat};
-use self::entitlement::{Entitlement, WHOLE};
+use self::deficit::Deficit;
+use self::entitlement::Entitlement;
 use self::progress::{Progress, ProgressMeter, Span};
 pub(crate) use self::solo::Finished;
 use self::turns::{Turn, Wish};
+pub use self::verdict::{Verdict, Way};
 use crate::tuning::{
-    ALLOWANCE_SAVED, BEHIND, CONCURRENT_PERIOD, DEEP_FOR, DEEP_QUEUE, DOUBT, FRESH, IDLE_LAG, LAUNCH_PAUSE,
-    LONGEST_LAG, LONGEST_URGENCY, LOOSE_HORIZON, MOST_AHEAD, SLACK, TIMING_EVERY, URGENT_FOR, URGENT_PERIOD,
-    URGENT_SPACING, USUAL_SPACING,
+    BEHIND, CONCURRENT_PERIOD, DEEP_FOR, DEEP_QUEUE, FRESH, IDLE_LAG, LAUNCH_PAUSE, TIMING_EVERY, URGENT_FOR,
+    URGENT_PERIOD, URGENT_SPACING, USUAL_SPACING,
 };
-use crate::{Charge, Costs, Decision, Load, Nanos, Qos};
-
-/// What a launch does about the other concurrent processes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Way {
-    #[default]
-    Ignore,
-    /// Has a yield point put before it, once the stream has had this much work since the last.
-    Yield(Nanos),
-    /// Begins a request on the board, which lasts until the program has waited for its work.
-    Request,
-}
-
-/// The result of a step. The default changes nothing.
-#[derive(Default)]
-pub struct Verdict {
-    /// Since the last step, if other processes have been on the card.
-    progress: Option<Nanos>,
-    longest_lag: Nanos,
-    way: Way,
-    next_step: Option<Nanos>,
-}
+use crate::{Costs, Heartbeat, Load, Nanos, Qos};
 
 /// One concurrent process on one card.
 #[derive(Default)]
@@ -62,11 +46,8 @@ pub struct Arbiter {
     /// When it last went for a whole step without wanting the card.
     rested_at: Nanos,
     deep_until: Nanos,
-    /// The progress that it is owed. Negative if it is ahead.
-    deficit: i64,
-    /// For how long its requests may yet keep the others off the card.
-    allowance: Option<Nanos>,
-    is_urgent: bool,
+    deficit: Deficit,
+    allowance: Allowance,
     turn: Turn,
 }
 
@@ -81,27 +62,15 @@ struct Moment {
     others_requests: Nanos,
 }
 
-impl Verdict {
-    /// Beside others, a tenant pays for its progress and not for its time in flight.
-    pub fn charge(&self, sampled: Charge, qos: Qos) -> Charge {
-        self.progress.map_or(sampled, |progress| sampled.for_progress(progress, qos, self.longest_lag))
-    }
-
-    /// Adds to the pacer's decision. Launches must be listed beside any peer, since progress is counted from them.
-    pub fn amend(&self, mut decision: Decision) -> Decision {
-        decision.rule.way = self.way;
-        if self.way != Way::Ignore {
-            decision.paced = true;
-            decision.rule.horizon.get_or_insert(LOOSE_HORIZON);
-        }
-        decision.next_step = decision.next_step.into_iter().chain(self.next_step).min();
-        decision
-    }
-}
-
 impl Arbiter {
     pub fn new(tenant: u64) -> Self {
         Self { tenant, ..Self::default() }
+    }
+
+    /// Whether a heartbeat is that of another tenant at the board, and so no concern of the pacer's.
+    pub fn covers(&self, heartbeat: &Heartbeat) -> bool {
+        heartbeat.tenant != self.tenant
+            && self.peers.iter().any(|(_, notice)| notice.tenant == heartbeat.tenant)
     }
 
     /// Comes before the pacer's step, and notes in `load` for how long the process was held. `is_open` says
@@ -119,11 +88,18 @@ impl Arbiter {
         let Some(seat) = seat.filter(|_| qos.policy != Policy::Disable) else {
             seat.inspect(|seat| seat.leave());
             costs.watch(false, true);
+            self.peers.clear();
             return Verdict::default();
         };
         self.look(now, load, seat);
         let has_rivals = self.rivals(now).next().is_some();
         let entitled = Entitlement::of(self.tenant, qos, self.rivals(now));
+        // The program has waited for some of its work only. The rest runs unhindered, and must be paid for too.
+        if let Some(last) =
+            self.last.filter(|_| self.allowance.is_urgent && load.in_flight && !seat.has_request())
+        {
+            seat.add_requested(now.saturating_sub(last.now));
+        }
         let (own_requests, others_requests) = seat.count_request(now);
         let moment = Moment {
             now,
@@ -151,13 +127,14 @@ impl Arbiter {
             booked: entitled.booked,
             appetite: entitled.appetite,
             claim: wish.claim,
-            urgent: self.is_urgent,
+            urgent: self.allowance.is_urgent,
             stopped,
             on_trial: !stopped && load.longest_running > load.longest_known,
         });
+        seat.board().release_silent(now);
         self.turn.act(now, wish, seat, &self.peers);
         let has_ended = !load.in_flight && now.saturating_sub(seat.launched_at()) >= LAUNCH_PAUSE;
-        if seat.has_request() && (has_ended || !self.is_urgent) {
+        if seat.has_request() && (has_ended || !self.allowance.is_urgent) {
             seat.end_request(now);
         }
 
@@ -175,7 +152,6 @@ impl Arbiter {
     }
 
     fn look(&mut self, now: Nanos, load: &Load, seat: &Seat<'_>) {
-        seat.board().release_silent(now);
         self.peers.clear();
         if self.peers.try_reserve(SEATS).is_ok() {
             self.peers.extend(seat.peers(now));
@@ -220,47 +196,38 @@ impl Arbiter {
         };
         let mut progress = self.meter.observe(&span);
         let has_rivals = self.rivals(moment.now).next().is_some();
-        if self.is_urgent && has_rivals {
+        if self.allowance.is_urgent && has_rivals {
             let requested = moment.own_requests.wrapping_sub(last.own_requests);
             progress = Progress { measured: requested, ..Progress::default() };
         }
         let wanted = if span.is_turn { gap } else { gap * halves(last.wants, moment.wants) / 2 };
-        self.deficit = match has_rivals && self.last.is_some() && !self.is_urgent {
-            true => next_deficit(self.deficit, wanted, entitled.total, progress, span.is_turn),
-            false => 0,
-        };
-        let total = progress.measured + progress.estimated;
-        self.spend_allowance(gap, qos, entitled, if has_rivals { total + progress.withheld } else { 0 });
+        let is_counted = has_rivals && self.last.is_some() && !self.allowance.is_urgent;
+        let deficit = is_counted.then(|| self.deficit.next(wanted, progress, entitled.total, span.is_turn));
+        self.deficit = deficit.unwrap_or_default();
+
+        // A cap must hold even for kernels that are always new, and so never timed.
+        let is_blind =
+            is_counted && span.is_capped && !self.meter.knows_kernels && matches!(self.turn, Turn::Nobodys);
+        let total = (progress.measured + progress.estimated).max(if is_blind { span.busy } else { 0 });
+        // An idle process steps seldom, and its first step after that has no gap.
+        let earning = if self.last.is_some() { gap } else { FRESH };
+        self.allowance.settle(earning, if has_rivals { total + progress.withheld } else { 0 }, qos, entitled);
         total
-    }
-
-    /// High priority counts while the process keeps within its share.
-    fn spend_allowance(&mut self, gap: Nanos, qos: Qos, entitled: Entitlement, used: Nanos) {
-        let rate = if qos.spare_first { entitled.total } else { entitled.booked.min(entitled.total) };
-        let most = (ALLOWANCE_SAVED * rate).min(LONGEST_URGENCY * WHOLE.saturating_sub(rate).max(1)) / WHOLE;
-        let earned = if self.last.is_some() { gap } else { FRESH } * rate / WHOLE;
-        let allowance = (self.allowance.unwrap_or(most) + earned).saturating_sub(used).min(most);
-        self.allowance = Some(allowance);
-        self.is_urgent = qos.is_high() && allowance > if self.is_urgent { 0 } else { most / 2 };
-    }
-
-    /// The wall time by which the process is behind.
-    fn lag(&self, entitled: Entitlement) -> Nanos {
-        self.deficit.max(0) as u64 * WHOLE / entitled.total
     }
 
     /// A light tenant saves its share, so that it never waits. One that stays busy keeps only what it is behind by:
     /// beside others it could spend savings only slowly, and would be above its cap for seconds.
     fn longest_lag(&self, now: Nanos, qos: Qos, entitled: Entitlement) -> Nanos {
         let is_steady = now.saturating_sub(self.rested_at) >= IDLE_LAG;
-        self.lag(entitled) + if is_steady { 2 * qos.lag_to_resume() } else { qos.longest_lag(false) }
+        self.deficit.lag(entitled.total)
+            + if is_steady { 2 * qos.lag_to_resume() } else { qos.longest_lag(false) }
     }
 
     /// A process asks for a turn to catch up, or to time its kernels.
     fn wish(&self, last: Moment, moment: Moment, entitled: Entitlement, load: &Load, is_open: bool) -> Wish {
         let rivals = self.rivals(moment.now).count() as u64;
         let can_run = rivals > 0 && (load.is_active() || (load.waiting && is_open));
-        let lag = self.lag(entitled);
+        let lag = self.deficit.lag(entitled.total);
         let is_behind = lag > if self.turn.is_own() { 0 } else { BEHIND };
         // Everybody would be held up while the process waited for such a rival to stop.
         let can_time = !self.rivals(moment.now).any(|rival| rival.on_trial);
@@ -268,7 +235,8 @@ impl Arbiter {
         // Brief requests are not worth stopping the others for.
         let is_busy = self.turn.is_own() || (last.in_flight && moment.in_flight && self.last.is_some());
         Wish {
-            claim: (can_run && !self.is_urgent && (is_behind || (is_due && is_busy))).then_some(lag),
+            claim: (can_run && !self.allowance.is_urgent && (is_behind || (is_due && is_busy)))
+                .then_some(lag),
             can_run,
             timing: (is_due || (can_time && !self.meter.knows_kernels)).then_some(load.longest_known),
         }
@@ -278,7 +246,7 @@ impl Arbiter {
         let is_urgent = |notice: &Notice| notice.urgent && now.abs_diff(notice.wanted_at) < URGENT_FOR;
         if self.peers.is_empty() {
             Way::Ignore
-        } else if self.is_urgent {
+        } else if self.allowance.is_urgent {
             Way::Request
         } else if !self.peers.iter().any(|(_, notice)| is_urgent(notice)) {
             Way::Yield(USUAL_SPACING)
@@ -289,14 +257,4 @@ impl Arbiter {
             Way::Yield(URGENT_SPACING)
         }
     }
-}
-
-/// `wanted` is for how long the process wanted the card, and `entitled` the thousandths of it that it may count on.
-fn next_deficit(deficit: i64, wanted: Nanos, entitled: u64, progress: Progress, is_turn: bool) -> i64 {
-    let owed = wanted * entitled.saturating_sub(SLACK).max(entitled.div_ceil(2)) / WHOLE;
-    let made = progress.measured + progress.withheld + progress.estimated * (WHOLE - DOUBT) / WHOLE;
-    // A lead that held nobody back is not kept for long. The kernel that gains it counts whole, however long it was.
-    let is_forgotten = deficit < -(if is_turn { LONGEST_LAG } else { MOST_AHEAD } as i64);
-    let counted = if is_forgotten { made.min(owed) } else { made };
-    (deficit + owed as i64 - counted as i64).min((LONGEST_LAG * entitled / WHOLE) as i64)
 }

@@ -30,7 +30,7 @@ pub(super) struct Wish {
 impl Turn {
     /// Follows the board. `rivals` are the other processes that want the card.
     pub fn next<'a>(self, now: Nanos, seat: &Seat<'_>, mut rivals: impl Iterator<Item = &'a Notice>) -> Self {
-        let (holder, since) = seat.turn();
+        let (holder, since) = seat.turn(now);
         if holder == seat.bit() {
             let is_clear = rivals.all(|rival| rival.urgent || (rival.stopped && rival.written_at >= since));
             return Self::Own { since, clear_since: is_clear.then(|| self.clear_since().unwrap_or(now)) };

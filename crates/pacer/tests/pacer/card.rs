@@ -25,6 +25,8 @@ pub struct Program {
     pub launch_gap: Nanos,
     pub starts: Nanos,
     pub frozen_from: Nanos,
+    /// After each launch it waits for something else, which has ended already.
+    pub waits_elsewhere: bool,
     /// If set, its kernels run beside the others'.
     pub overlap: Option<Overlap>,
 }
@@ -32,7 +34,7 @@ pub struct Program {
 /// How a program's kernels compete for multiprocessors.
 #[derive(Clone, Copy, Debug)]
 pub struct Overlap {
-    /// The part of the card that they can use.
+    /// The part of the card that they can use. Above 1, running beside others loses time.
     pub fills: f64,
     /// The card is split in proportion to this, which is high for large kernels.
     pub pull: f64,
@@ -53,6 +55,7 @@ impl Program {
             launch_gap: 0,
             starts: 0,
             frozen_from: Nanos::MAX,
+            waits_elsewhere: false,
             overlap: None,
         }
     }
@@ -69,6 +72,8 @@ pub struct Outcome {
     pub charged: Nanos,
     /// How often the pacer was stepped, which is what pacing costs the host.
     pub looks: usize,
+    /// The most launches that it had on the card at once.
+    pub deepest: usize,
 }
 
 impl Outcome {
@@ -128,7 +133,8 @@ fn run_concurrently(processes: &mut [Process], millisecond: usize) {
     let running: Vec<_> = passing.map(|process| (process.program.overlap.unwrap(), process)).collect();
     let pulls: f64 = running.iter().map(|(overlap, _)| overlap.pull).sum();
     for (Overlap { fills, pull }, process) in running {
-        let mut left = (TICK as f64 * (pull / pulls / fills).min(1.0)).round() as Nanos;
+        let mut left =
+            (TICK as f64 * (pull / pulls / if pull < pulls { fills } else { 1.0 }).min(1.0)).round() as Nanos;
         while left > 0 && process.passes() {
             let ran = left.min(process.queue[0]);
             left -= ran;
@@ -165,10 +171,10 @@ pub fn simulate(programs: &[Program], milliseconds: usize, seed: u64) -> Vec<Out
             if let Some(qos) = process.program.qos
                 && process.next_step.is_some_and(|due| now >= due)
             {
-                let others =
-                    processes.iter().enumerate().filter(|(other, _)| *other != index && !is_concurrent);
-                let others: Vec<_> =
+                let others = processes.iter().enumerate().filter(|(other, _)| *other != index);
+                let mut others: Vec<_> =
                     others.filter_map(|(_, other)| Heartbeat::decode(&other.heartbeat?, now)).collect();
+                others.retain(|other| !process.arbiter.covers(other));
                 let account = &mut accounts[process.program.tenant];
                 processes[index].step(now, qos, account, &others);
             }

@@ -170,3 +170,34 @@ fn shares_hold_over_a_longer_time_beside_long_kernels() {
         );
     }
 }
+
+#[test]
+fn a_cap_holds_for_kernels_that_are_always_new_and_for_requests_that_end_early() {
+    let capped = program(Products, 0, qos(30, Force));
+    let always_new =
+        Program { kernels: vec![3 * MILLISECOND; 9000], functions: Some(9000), ..capped.clone() };
+    let ending_early = Program { waits_elsewhere: true, qos: high(capped.qos), ..capped };
+    for capped in [always_new, ending_early] {
+        let got = percents(&[capped, program(Training, 1, qos(20, Burst))], 1000, 6000, 1);
+        assert!((20.0..=33.0).contains(&got[0]) && got[1] >= 68.0, "{got:.1?}");
+    }
+}
+
+#[test]
+fn a_queue_stays_short_while_it_is_held_at_a_yield_point() {
+    let held = Program { pause: None, ..program(Products, 0, qos(0, Burst)) };
+    let outcomes = simulate(&[held, program(Products, 1, qos(100, Burst))], 8000, 1);
+    let got = outcomes[0].percent(1000, 8000);
+    assert!(outcomes[0].deepest < 60 && got >= 0.5, "{} launches, and {got:.1}", outcomes[0].deepest);
+}
+
+/// These lose so much to each other that neither ever catches up.
+#[test]
+fn tenants_that_stay_behind_keep_the_ratio_of_their_shares() {
+    let clashing = |tenant, share| Program {
+        overlap: Some(Overlap { fills: 4.0, pull: 1.0 }),
+        ..program(Products, tenant, qos(share, Burst))
+    };
+    let got = percents(&[clashing(0, 20), clashing(1, 80)], 50_000, 60_000, 1);
+    assert!((3.6..=4.4).contains(&(got[1] / got[0])), "{got:.1?}");
+}

@@ -32,7 +32,7 @@ pub struct Process<'a> {
     step_began: Nanos,
     resumes: Nanos,
     pub outcome: Outcome,
-    arbiter: Arbiter,
+    pub arbiter: Arbiter,
     seat: Option<Seat<'a>>,
     /// How many launches come before each.
     yield_points: VecDeque<u64>,
@@ -77,6 +77,10 @@ impl<'a> Process<'a> {
         !self.queue.is_empty()
     }
 
+    fn end_request(&self, now: Nanos) {
+        self.seat.iter().filter(|seat| seat.has_request()).for_each(|seat| seat.end_request(now));
+    }
+
     fn give_way(&mut self, now: Nanos) {
         match (self.rule.way, &self.seat) {
             (Way::Request, Some(seat)) => seat.begin_request(now),
@@ -104,7 +108,7 @@ impl<'a> Process<'a> {
                 if self.program.pause.is_some() && !self.queue.is_empty() {
                     return;
                 }
-                self.seat.iter().filter(|seat| seat.has_request()).for_each(|seat| seat.end_request(now));
+                self.end_request(now);
                 self.outcome.steps.push((self.step_began - START, now - self.step_began));
                 // Pauses vary a little, or steps would fall into line with the time slices.
                 let pause = self.program.pause.unwrap_or(0);
@@ -130,6 +134,10 @@ impl<'a> Process<'a> {
             self.give_way(now);
             let cost = self.program.kernels[self.next_kernel];
             self.queue.push_back(cost);
+            self.outcome.deepest = self.outcome.deepest.max(self.queue.len());
+            if self.program.waits_elsewhere {
+                self.end_request(now);
+            }
             let function = self.program.functions.map_or(cost as usize, |count| self.next_kernel % count);
             if !self.paced {
                 self.backlog.push_unlisted();

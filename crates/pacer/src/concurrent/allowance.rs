@@ -1,0 +1,23 @@
+//! For how long a process of high priority may yet keep the others off the card. It earns that at its share.
+
+use super::entitlement::{Entitlement, WHOLE};
+use crate::tuning::{ALLOWANCE_SAVED, LONGEST_URGENCY};
+use crate::{Nanos, Qos};
+
+#[derive(Default)]
+pub(super) struct Allowance {
+    /// `None` is all that it may save.
+    left: Option<Nanos>,
+    /// Its requests go first. Once they have used the allowance up, that lasts until half of it is back.
+    pub is_urgent: bool,
+}
+
+impl Allowance {
+    pub fn settle(&mut self, elapsed: Nanos, used: Nanos, qos: Qos, entitled: Entitlement) {
+        let rate = if qos.spare_first { entitled.total } else { entitled.booked.min(entitled.total) };
+        let most = (ALLOWANCE_SAVED * rate).min(LONGEST_URGENCY * WHOLE.saturating_sub(rate).max(1)) / WHOLE;
+        let left = (self.left.unwrap_or(most) + elapsed * rate / WHOLE).saturating_sub(used).min(most);
+        self.left = Some(left);
+        self.is_urgent = qos.is_high() && left > if self.is_urgent { 0 } else { most / 2 };
+    }
+}
