@@ -7,7 +7,7 @@ const NODE: &str = "node1";
 const BUSY: &str = "aliquot-workload sizes kernel=100ms burn";
 
 /// The nodes offer concurrent sharing, until dropped.
-struct Offer<'a>(&'a Cluster);
+pub struct Offer<'a>(pub &'a Cluster);
 
 impl Drop for Offer<'_> {
     fn drop(&mut self) {
@@ -16,12 +16,12 @@ impl Drop for Offer<'_> {
     }
 }
 
-fn concurrent(name: &str, script: &str, card: &str) -> Pod {
+pub fn concurrent(name: &str, script: &str, card: &str) -> Pod {
     Pod::new(name, script).slice(4096, 20).annotate("aliquot.dev/sharing", "concurrent").on_card(card)
 }
 
 #[track_caller]
-fn assert_undisturbed(namespace: &Namespace, name: &str) {
+pub fn assert_undisturbed(namespace: &Namespace, name: &str) {
     namespace.await_another_log(name, "burn ");
     let status = &namespace.pod(name)["status"]["containerStatuses"][0];
     assert!(status["restartCount"] == 0 && status["state"]["running"].is_object(), "{status}");

@@ -39,6 +39,11 @@ impl Audit {
         Self { node_of_card: cards.collect(), ..Self::default() }
     }
 
+    /// Another namespace's concurrent pods have this card, so it has no room for these, and none may get it.
+    pub fn withhold(&mut self, card: &str) {
+        self.node_of_card.remove(card);
+    }
+
     /// The names of the churned pods that exist, and of those among them that have ended.
     pub fn tenants(&self) -> (Vec<String>, Vec<String>) {
         let present: Vec<_> = self.pods.keys().filter(|name| name.starts_with("tenant-")).cloned().collect();
@@ -109,7 +114,7 @@ impl Audit {
             return Err(format!("asked for {asked:?} and got {line:?}"));
         }
         if self.node_of_card.get(card) != Some(&node) {
-            return Err(format!("is on {node}, and its card {card} is not"));
+            return Err(format!("is on {node}, where it may not have the card {card}"));
         }
         Ok(())
     }

@@ -5,6 +5,9 @@ use super::Storm;
 /// Breaks something, on the given node where it has a choice.
 type Fault = fn(&Storm, &str);
 
+/// The only one of these faults that reaches MPS, whose sockets are there.
+pub const RUN_FOLDER: &str = "delete the run folder";
+
 pub const FAULTS: [(&str, Fault); 11] = [
     ("kill the device plugin", |storm, node| {
         kill(storm.cluster, "node", Some(node));
@@ -15,8 +18,8 @@ pub const FAULTS: [(&str, Fault); 11] = [
     ("kill kubelet", |storm, node| restart_kubelet(storm, node, "true")),
     ("empty the store", |storm, node| delete(storm, node, &format!("{PLUGIN_DIR}/aliquot"))),
     // The image tagged `next` holds a library with another hash.
-    ("helm upgrade", |storm, _| storm.cluster.install(&["--set", "image.tag=next"])),
-    ("delete the run folder", |storm, node| delete(storm, node, "/run/aliquot")),
+    ("helm upgrade", |storm, _| storm.cluster.install(&["--set", "image.tag=next,node.concurrent=true"])),
+    (RUN_FOLDER, |storm, node| delete(storm, node, "/run/aliquot")),
     ("delete pods by force", |storm, _| storm.delete_running_pods_by_force()),
     ("kill the API server", |storm, _| drop(storm.cluster.control(&["restart", "control", "apiserver"]))),
     ("helm rollback", |storm, _| roll_back(storm.cluster)),

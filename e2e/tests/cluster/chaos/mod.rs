@@ -5,6 +5,7 @@ mod audit;
 mod churn;
 mod faults;
 mod fleet;
+mod mps;
 mod promises;
 mod upgrade;
 
@@ -17,7 +18,10 @@ use std::time::Instant;
 use aliquot_e2e::{CARD_MIB, CARDS_PER_NODE, Cluster, NODES, Namespace, Pod, eventually, field};
 
 use audit::Audit;
-use faults::FAULTS;
+use faults::{FAULTS, RUN_FOLDER};
+use mps::Team;
+
+use crate::concurrent::Offer;
 
 /// One process holds memory throughout, while children of the container allocate, launch and exit.
 const RESIDENT: &str = "aliquot-workload alloc=1Gi hold >/dev/null & holder=$!
@@ -117,10 +121,14 @@ fn churn_during(cluster: &Cluster, namespace: &Namespace, disturb: impl FnOnce(&
 fn pods_keep_their_grants_while_everything_is_killed_in_turn() {
     let goal = env::var("CHAOS_PODS").map_or(40, |text| text.parse().expect("CHAOS_PODS is a number"));
     let cluster = Cluster::exclusive();
+    let _offer = Offer(&cluster);
+    cluster.install(&["--set=node.concurrent=true"]);
+    let mut team = Team::start(&cluster);
     let namespace = cluster.namespace("chaos");
     let residents = start_residents(&namespace, "resident");
     fleet::start_movers(&namespace);
     churn_during(&cluster, &namespace, |storm| {
+        storm.audit.lock().unwrap().withhold(&team.card);
         let calm = AtomicBool::new(false);
         thread::scope(|scope| {
             scope.spawn(|| fleet::defragment(&cluster, &calm));
@@ -128,7 +136,7 @@ fn pods_keep_their_grants_while_everything_is_killed_in_turn() {
                 scope.spawn(|| fleet::run_gangs(&namespace, storm.audit, prefix, &calm));
             }
             let _done = RaiseOnDrop(&calm);
-            inject_faults(storm, goal);
+            inject_faults(storm, &mut team, goal);
             eventually("a gang and a move, without which they are not tested", || {
                 let promises = &storm.audit.lock().unwrap().promises;
                 if promises.moved.is_empty() || promises.whole_gangs.is_empty() {
@@ -141,11 +149,12 @@ fn pods_keep_their_grants_while_everything_is_killed_in_turn() {
     });
     namespace.kubectl(&["delete", "deployment", fleet::MOVER, "--cascade=foreground"]);
     residents.iter().for_each(|name| assert_still_working(&namespace, name));
+    team.end();
     cluster.control(&["ready"]);
     assert_nothing_leaked(&cluster, &namespace);
 }
 
-fn inject_faults(storm: &Storm, goal: usize) {
+fn inject_faults(storm: &Storm, team: &mut Team, goal: usize) {
     let mut nodes = NODES.iter().cycle();
     while storm.completed() < goal {
         // The number of faults is odd, so each hits the other node in the next round.
@@ -153,7 +162,13 @@ fn inject_faults(storm: &Storm, goal: usize) {
             println!("{:3} pods done: {name}", storm.completed());
             inject(storm, node);
             storm.await_completions(goal / 20, name);
+            if (*name, *node) == (RUN_FOLDER, mps::NODE) {
+                team.replace_failed_worker();
+            }
+            team.assert_undisturbed();
         }
+        team.delete_a_busy_pod();
+        team.crash_a_busy_pod();
     }
 }
 
