@@ -39,9 +39,18 @@ class Card:
 
     def start(self, name: str, percent: int, policy: str = "burst") -> Load:
         load = Load(name, percent, policy)
-        joined = {"CUDA_MPS_PIPE_DIRECTORY": self.pipes, "ALIQUOT_SHARING": "concurrent"}
-        load.variables = limits(20480, percent, policy, ALIQUOT_CARDS_DIR=self.folder, **joined)
-        load.tenant = Tenant("loads.py", [name], load.variables | {"OMP_NUM_THREADS": "1"})
+        load.variables = limits(20480, percent, policy, ALIQUOT_CARDS_DIR=self.folder, ALIQUOT_SHARING="concurrent")
+        return self.spawn(load)
+
+    def start_plain(self, name: str) -> Load:
+        """With no library."""
+        load = Load(name)
+        load.variables = {}
+        return self.spawn(load)
+
+    def spawn(self, load: Load) -> Load:
+        joined = {"CUDA_MPS_PIPE_DIRECTORY": self.pipes, "OMP_NUM_THREADS": "1"}
+        load.tenant = Tenant("loads.py", [load.name], load.variables | joined)
         share.started.append(load)
         return load
 
@@ -64,8 +73,10 @@ def measure(card: Card) -> None:
     large = {name: card.start(name, 75) for name in ("one_image", "training", "products")}
     capped = [card.start("products", percent, "force") for percent in (25, 60)]
     capped.append(card.start("training", 60, "force"))
+    plain = card.start_plain("one_image")
     share.get_ready()
 
+    print(f"  one_image alone under MPS, with no library, gets {percents((plain,), 1)[0]:.1f}")
     for load in small.values():
         [got] = percents((load,), 1)
         check(f"{describe((load,))} alone", got >= 97, f"{got:.1f}")

@@ -52,7 +52,7 @@ def keep() -> None:
         say(intact=[int(part.sum()) for part in data] == sums)
 
 
-def serve(ignores_for: float = 0) -> None:
+def serve_until_stopped(ignores_for: float) -> None:
     """Takes all the memory that it may, then keeps the card busy and checks its results.
 
     After SIGTERM it goes on for `ignores_for` seconds. It never waits for SIGKILL, which would be a fault under MPS.
@@ -77,7 +77,13 @@ def serve(ignores_for: float = 0) -> None:
         say(terminated=len(stops_at) > 1, intact=False, error=str(error))
 
 
+def serve() -> None:
+    serve_until_stopped(0)
+
+
+def serve_on() -> None:
+    serve_until_stopped(IGNORES_FOR_SECONDS)
+
+
 if __name__ == "__main__":
-    {"fill": fill, "burn": burn, "keep": keep, "serve": serve, "serve_on": lambda: serve(IGNORES_FOR_SECONDS)}[
-        sys.argv[1]
-    ]()
+    {"fill": fill, "burn": burn, "keep": keep, "serve": serve, "serve_on": serve_on}[sys.argv[1]]()
