@@ -169,7 +169,7 @@ node:
     overcommit: 1
     # The most that a node's elastic grants may total. Parked memory takes up to this much of its RAM.
     hostMemory: 0
-  # Runs MPS for pods that ask for concurrent sharing. It has not run on a real card: see docs/concurrent.md.
+  # Runs MPS for pods that ask for concurrent sharing. Its daemon is root on the node: see docs/concurrent.md.
   concurrent: false
   # How cards get into containers: cdi, variable or mounts. With auto, each node takes the first that it can.
   delivery: auto
