@@ -52,6 +52,7 @@ fn concurrent_pods_stop_safely_outlive_an_upgrade_and_keep_their_faults_to_their
     assert!(cluster.try_aliquot(&["top", "-n", &team.name]).unwrap().contains("burst, concurrent"));
     assert!(cluster.try_aliquot(&["explain", "-n", &team.name, "steady"]).unwrap().contains(", concurrent"));
 
+    a_resize_moves_the_share(&team, &cards[0]);
     stopping_disturbs_nobody(&team, &cards[0]);
 
     // The image tagged `next` holds a library with another hash, and its upgrade replaces every agent.
@@ -70,6 +71,24 @@ fn concurrent_pods_stop_safely_outlive_an_upgrade_and_keep_their_faults_to_their
         let count = cluster.sh(NODE, "grep -las 'mps-control.-[f]' /proc/[0-9]*/cmdline | wc -l");
         if count.trim() == "2" { Ok(()) } else { Err(count) }
     });
+}
+
+/// Left alone, the simulated card is split evenly. The bounds are loose, since a busy machine starves these programs.
+fn a_resize_moves_the_share(team: &Namespace, card: &str) {
+    team.submit([concurrent("growing", "exec aliquot-workload kernel=20ms burn", card)]);
+    team.await_log("growing", "burn ");
+    let await_share = |wanted: std::ops::Range<f64>| {
+        eventually(&format!("a share of {wanted:?} for three seconds"), || {
+            let log = team.try_kubectl(&["logs", "growing", "--tail=3"])?;
+            let is_wanted =
+                |line: &&str| line.starts_with("burn ") && wanted.contains(&field(line, "burn", "share"));
+            if log.lines().filter(is_wanted).count() == 3 { Ok(()) } else { Err(log) }
+        });
+    };
+    await_share(30.0..60.0);
+    team.kubectl(&["annotate", "--overwrite", "pod", "growing", "nvidia.com/gpucores=80"]);
+    await_share(60.0..95.0);
+    team.delete("growing");
 }
 
 fn stopping_disturbs_nobody(team: &Namespace, card: &str) {

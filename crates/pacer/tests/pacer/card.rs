@@ -25,6 +25,8 @@ pub struct Program {
     pub launch_gap: Nanos,
     pub starts: Nanos,
     pub frozen_from: Nanos,
+    /// When its share changes, and to what.
+    pub resize: Option<(Nanos, u8)>,
     /// After each launch it waits for something else, which has ended already.
     pub waits_elsewhere: bool,
     /// If set, its kernels run beside the others'.
@@ -55,6 +57,7 @@ impl Program {
             launch_gap: 0,
             starts: 0,
             frozen_from: Nanos::MAX,
+            resize: None,
             waits_elsewhere: false,
             overlap: None,
         }
@@ -175,6 +178,8 @@ pub fn simulate(programs: &[Program], milliseconds: usize, seed: u64) -> Vec<Out
                 let mut others: Vec<_> =
                     others.filter_map(|(_, other)| Heartbeat::decode(&other.heartbeat?, now)).collect();
                 others.retain(|other| !process.arbiter.covers(other));
+                let resize = process.program.resize.filter(|&(at, _)| elapsed >= at);
+                let qos = resize.map_or(qos, |(_, share)| Qos { share, ..qos });
                 let account = &mut accounts[process.program.tenant];
                 processes[index].step(now, qos, account, &others);
             }

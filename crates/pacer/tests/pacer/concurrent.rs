@@ -201,3 +201,19 @@ fn tenants_that_stay_behind_keep_the_ratio_of_their_shares() {
     let got = percents(&[clashing(0, 20), clashing(1, 80)], 50_000, 60_000, 1);
     assert!((3.6..=4.4).contains(&(got[1] / got[0])), "{got:.1?}");
 }
+
+#[test]
+fn a_resize_takes_effect_within_200_ms() {
+    for policy in [Burst, Force] {
+        let resized = |model, tenant, from, to| Program {
+            resize: Some((3 * SECOND, to)),
+            ..program(model, tenant, qos(from, policy))
+        };
+        let outcomes = simulate(&[resized(Small, 0, 20, 70), resized(Products, 1, 80, 30)], 5200, 1);
+        let (before, after) = (outcomes[0].percent(1000, 3000), outcomes[0].percent(3200, 5200));
+        assert!(
+            (before - 20.0).abs() <= 2.0 && (after - 70.0).abs() <= 2.0,
+            "{policy}: {before:.1}, then {after:.1}"
+        );
+    }
+}
