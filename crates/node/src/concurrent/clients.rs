@@ -13,6 +13,9 @@ const BEFORE_KILL: Duration = Duration::from_secs(2);
 /// How long a client has to exit by itself after a fault. The server takes no new one until all have.
 const AFTER_FAULT: Duration = Duration::from_secs(3);
 
+/// A server may show a fault a look or two after the death that caused it.
+const SUSPECT_FOR: Duration = Duration::from_secs(3);
+
 #[derive(Default)]
 pub struct Clients {
     /// By PID, as of the last look.
@@ -20,6 +23,8 @@ pub struct Clients {
     /// Those that a fault has hit, and when each is to be killed.
     doomed: BTreeMap<u32, (Client, SystemTime)>,
     terminated: BTreeSet<u32>,
+    /// The pods whose clients last ended without having been terminated, and when that was seen.
+    last_ended: Option<(BTreeSet<String>, SystemTime)>,
     had_fault: bool,
 }
 
@@ -95,17 +100,22 @@ impl Clients {
             self.doomed.entry(pid).or_insert((client.clone(), look.now + AFTER_FAULT));
         }
         let has_fault = look.logged.is_some() || !hit.is_empty();
+        let ended = self.known.iter().filter(|(pid, client)| !lives(look, **pid, client));
+        let unsafely = ended.filter(|(pid, _)| !self.terminated.contains(pid));
+        let ended: BTreeSet<_> = unsafely.map(|(_, client)| client.pod.name.clone()).collect();
+        let earlier = self.last_ended.take().filter(|(_, at)| look.now < *at + SUSPECT_FOR);
+        if !has_fault {
+            self.last_ended =
+                if ended.is_empty() { earlier.clone() } else { Some((ended.clone(), look.now)) };
+        }
         if std::mem::replace(&mut self.had_fault, has_fault) || !has_fault {
             return None;
         }
         let named = look.logged.and_then(|fault| fault.client);
         let suspects = match named.and_then(|pid| self.known.get(&pid).or(present.get(&pid))) {
             Some(client) => [client.pod.name.clone()].into(),
-            None => {
-                let ended = self.known.iter().filter(|(pid, client)| !lives(look, **pid, client));
-                let unsafely = ended.filter(|(pid, _)| !self.terminated.contains(pid));
-                unsafely.map(|(_, client)| client.pod.name.clone()).collect()
-            }
+            // Those that have ended since may only be its victims, so both are named.
+            None => earlier.into_iter().flat_map(|(names, _)| names).chain(ended).collect(),
         };
         let affected =
             self.known.iter().chain(hit).map(|(_, client)| (client.pod.name.clone(), client.pod.clone()));
@@ -179,6 +189,16 @@ mod tests {
         assert_eq!(decide(&mut clients, 3, &faulted, &[2], None), Actions::default());
         assert_eq!(decide(&mut clients, 4, &faulted, &[2], None).kill, [2]);
         assert_eq!(decide(&mut clients, 5, &server(false, &[3]), &[3], None), Actions::default());
+    }
+
+    #[test]
+    fn a_client_that_ended_just_before_the_fault_showed_is_its_suspect() {
+        for (second, suspects) in [(2, "p1"), (9, "")] {
+            let mut clients = with_two();
+            assert_eq!(decide(&mut clients, 1, &server(false, &[1, 2]), &[2], None), Actions::default());
+            let late = decide(&mut clients, second, &server(true, &[2]), &[2], None);
+            assert_eq!(names(late.fault).0, suspects);
+        }
     }
 
     #[test]
