@@ -112,8 +112,8 @@ fn churn_during(cluster: &Cluster, namespace: &Namespace, disturb: impl FnOnce(&
 
     let audit = audit.into_inner().unwrap();
     println!("in {} s, {}", started.elapsed().as_secs(), audit.summary());
-    assert!(audit.violations.is_empty(), "{:#?}", audit.violations);
     assert_eq!(audit.lost_from_the_queue(), []);
+    assert!(audit.violations.is_empty(), "{:#?}", audit.violations);
     assert!(audit.fullest_mib > CARD_MIB * 3 / 4, "no card was contended, so this proves little");
 }
 
