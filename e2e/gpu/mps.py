@@ -1,7 +1,6 @@
 """Measures concurrent sharing, as share.py does time slices. No tenant is killed: that is a fault under MPS."""
 
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -11,9 +10,8 @@ from pathlib import Path
 
 import share
 from harness import LIBRARY, Tenant, check, limits, new_cards_folder
-from share import Load, percents
+from share import WITHIN, Load, percents
 
-WITHIN = 2.0
 CAP_WITHIN = 3.0
 
 
@@ -80,10 +78,8 @@ def measure(card: Card) -> None:
     for load in small.values():
         [got] = percents((load,), 1)
         check(f"{describe((load,))} alone", got >= 97, f"{got:.1f}")
-    for busy, sleeper in ((small["products"], large["one_image"]), (small["products"], large["products"])):
-        first, next_ = map(statistics.mean, zip(*(share.wake_beside(busy, sleeper) for _ in range(5))))
-        detail = f"{first:.1f} in its first 200 ms, {next_:.1f} in the next 400"
-        check(f"{describe((sleeper,))} wakes", next_ >= 75 - WITHIN, detail)
+    for sleeper in (large["one_image"], large["products"]):
+        share.check_waking(f"{describe((sleeper,))} wakes", small["products"], sleeper)
     for load in small.values():
         for neighbour in large.values():
             check_shares(load, neighbour)

@@ -165,9 +165,7 @@ def lending() -> None:
     plain, lent = percents(sliced, 1.5), percents((small, large), 2)
     detail = f"{lent[0]:.1f} + {lent[1]:.1f}; plain time-slicing gives {plain[0]:.1f} + {plain[1]:.1f}"
     check("25 + 75 together", sum(lent) >= 0.95 * sum(plain), detail)
-    # A window this short holds only a few turns, so one waking says little.
-    first, next_ = map(statistics.mean, zip(*(wake_beside(small, large) for _ in range(5))))
-    check("75 wakes beside 25", next_ >= 75 - WITHIN, f"{first:.1f} in its first 200 ms, {next_:.1f} in the next 400")
+    check_waking("75 wakes beside 25", small, large)
 
 
 def spare() -> None:
@@ -217,6 +215,13 @@ def recording() -> None:
         passed = abs(recorded - busy) <= 0.05 * busy and speed >= 97 and cpu < MOST_CPU
         detail = f"{recorded:.2f} s of {busy:.2f}, at a speed of {speed:.1f}; measuring took {cpu:.1%} of a core"
         check(f"{load.share} under {load.policy} is recorded", passed, detail)
+
+
+def check_waking(name: str, busy: Load, sleeper: Load) -> None:
+    """The sleeper has a share of 75."""
+    # A window this short holds only a few turns, so one waking says little.
+    first, next_ = map(statistics.mean, zip(*(wake_beside(busy, sleeper) for _ in range(5))))
+    check(name, next_ >= 75 - WITHIN, f"{first:.1f} in its first 200 ms, {next_:.1f} in the next 400")
 
 
 def wake_beside(busy: Load, sleeper: Load) -> list[float]:
