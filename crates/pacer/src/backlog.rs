@@ -7,7 +7,7 @@ use crate::tuning::{
     LEAST_SPACED, LONGEST_TRIAL, MARK_COST, MARK_LAUNCHES, MOST_FULL_STREAMS, MOST_LAUNCHES, MOST_LISTED,
     MOST_TRIALS, TRIAL_COST,
 };
-use crate::{Costs, Escape, Kernel, LaunchRule, Nanos};
+use crate::{Costs, Escape, Kernel, LaunchRule, Nanos, Way};
 
 struct Launch {
     kernel: Kernel,
@@ -25,6 +25,8 @@ pub struct Backlog {
     unmarked_cost: Nanos,
     /// The cost of the launches since the last yield point.
     unyielded_cost: Nanos,
+    /// The number of the last launch that may have any amount of work before it with no yield point.
+    unyielding: u64,
     /// The cost of launches that no [`Load`] has counted yet.
     fresh_cost: Nanos,
     /// When the oldest unfinished launch was first seen to be the oldest.
@@ -73,6 +75,8 @@ pub struct Load {
     /// The longest launch that may be running, and the same among those whose cost is known.
     pub(crate) longest_running: Nanos,
     pub(crate) longest_known: Nanos,
+    /// Some of its work was queued with no yield points, and cannot be held.
+    pub(crate) is_unyielding: bool,
     /// For how long since the last load its work has stood at yield points.
     pub(crate) held: Nanos,
     /// Beside concurrent rivals, for how long since the last load it has had work in flight.
@@ -172,6 +176,9 @@ impl Backlog {
         let cost = costs.get(kernel);
         self.unfinished.push_back(Launch { kernel, cost });
         self.launched += 1;
+        if self.unlisted().is_some() || !matches!(rule.way, Way::Yield(_)) {
+            self.unyielding = self.launched;
+        }
         // This launch ends after any that were not listed, and so stands for them.
         self.unlisted_finished = self.unlisted;
         self.trials += u32::from(cost.is_none());
@@ -233,6 +240,8 @@ impl Backlog {
         load.launched += core::mem::take(&mut self.fresh_cost);
         let seen = core::mem::replace(&mut self.unlisted_seen, self.unlisted);
         load.unlisted |= seen < self.unlisted || self.unlisted().is_some();
+        let finished = self.launched - self.unfinished.len() as u64;
+        load.is_unyielding |= finished < self.unyielding || self.unlisted().is_some();
         self.looked_at = now;
         if let Some(oldest) = self.unfinished.front() {
             let remaining = self.remaining();

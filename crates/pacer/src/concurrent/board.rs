@@ -52,8 +52,8 @@ pub(super) struct Notice {
     pub urgent: bool,
     /// Somebody else has the turn, and none of its work still runs.
     pub stopped: bool,
-    /// It may be running a kernel of unknown cost, and so may take long to stop.
-    pub on_trial: bool,
+    /// It may be running a kernel of unknown cost, or work with no yield points.
+    pub slow_to_stop: bool,
     /// For how long it could be held and still have its due.
     pub lead: Nanos,
 }
@@ -126,7 +126,7 @@ impl Notice {
     fn words(&self) -> [u64; 8] {
         let claim = self.claim.map_or(0, |lag| lag.saturating_add(1));
         let Self { written_at, tenant, wanted_at, booked, appetite, lead, .. } = *self;
-        let flags = u64::from(self.urgent) | u64::from(self.stopped) << 1 | u64::from(self.on_trial) << 2;
+        let flags = u64::from(self.urgent) | u64::from(self.stopped) << 1 | u64::from(self.slow_to_stop) << 2;
         [written_at, tenant, wanted_at, booked, appetite, claim, flags, lead]
     }
 
@@ -143,7 +143,7 @@ impl Notice {
             claim: claim.checked_sub(1),
             urgent: flags & 1 != 0,
             stopped: flags & 2 != 0,
-            on_trial: flags & 4 != 0,
+            slow_to_stop: flags & 4 != 0,
             lead,
         }
     }
@@ -288,7 +288,7 @@ mod tests {
             claim: Some(5),
             urgent: true,
             stopped: false,
-            on_trial: true,
+            slow_to_stop: true,
             lead: 8,
         };
         assert_eq!(notice.words(), [1, 2, 3, 4, 5, 6, 5, 8]);

@@ -108,6 +108,7 @@ impl Arbiter {
         let greatest_claim = self.rivals(now).map(|rival| rival.claim).fold(wish.claim, Option::max);
         self.schedule.observe(now, self.turn, greatest_claim > Some(0), self.is_steady(now));
         let stopped = self.turn.has_stopped(now, load);
+        let is_on_trial = load.longest_running > load.longest_known;
         load.held = if stopped { now.saturating_sub(last.now) } else { 0 };
         seat.show(&Notice {
             written_at: now,
@@ -118,7 +119,7 @@ impl Arbiter {
             claim: wish.claim,
             urgent: self.allowance.is_urgent,
             stopped,
-            on_trial: !stopped && load.longest_running > load.longest_known,
+            slow_to_stop: !stopped && (is_on_trial || (load.is_unyielding && !self.allowance.is_urgent)),
             // A light process's lead is what lets its next requests go without waiting.
             lead: if self.is_steady(now) { self.deficits.lead(entitled) } else { 0 },
         });
@@ -270,7 +271,7 @@ impl Arbiter {
         let rivals_lead = self.rivals(moment.now).map(|rival| rival.lead).max().unwrap_or(0);
         let catching_up = self.deficits.claim(entitled, self.turn.is_own(), rivals_lead);
         // Everybody would be held up while the process waited for such a rival to stop.
-        let can_clear = !self.rivals(moment.now).any(|rival| rival.on_trial);
+        let can_clear = !self.rivals(moment.now).any(|rival| rival.slow_to_stop);
         let is_due = can_clear && self.is_timing_due(moment.now, entitled);
         // Brief requests are not worth stopping the others for.
         let is_busy = self.turn.is_own() || (last.in_flight && moment.in_flight && self.last.is_some());

@@ -25,7 +25,7 @@ pub(super) struct Wish {
     pub claim: Option<Nanos>,
     /// It has work to run.
     pub can_run: bool,
-    /// No rival runs a kernel of unknown cost, so it can tell soon that they have all stopped.
+    /// No rival is slow to stop, so it can tell soon that they have all stopped.
     pub can_clear: bool,
     /// It has to time its kernels, the longest of which takes about this long.
     pub timing: Option<Nanos>,
@@ -60,14 +60,15 @@ impl Turn {
 
     /// Whether the process's work is held at yield points, and none of it still runs.
     ///
-    /// A stream that has moved since the turn began has met a yield point. One that has not is given twice its
-    /// longest kernel, which runs beside the holder's.
+    /// A stream with yield points has met one if it has moved since the turn began. One that has not moved is given
+    /// twice its longest kernel, which runs beside the holder's.
     pub fn has_stopped(self, now: Nanos, load: &Load) -> bool {
         let Self::Others { since } = self else { return false };
         let age = now.saturating_sub(since);
         // A move is seen up to a step late.
         let has_moved = load.stuck + CONCURRENT_PERIOD < age;
-        !load.in_flight || has_moved || age >= 2 * (load.longest_running + USUAL_SPACING)
+        let has_had_time = age >= 2 * (load.longest_running + USUAL_SPACING);
+        !load.in_flight || (!load.is_unyielding && (has_moved || has_had_time))
     }
 
     /// Takes a free turn or hands one on, to whoever is furthest behind. So the card is never idle between two.

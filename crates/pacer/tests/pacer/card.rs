@@ -27,6 +27,8 @@ pub struct Program {
     pub pause: Option<Nanos>,
     /// Host time for each launch.
     pub launch_gap: Nanos,
+    /// When a concurrent process takes its seat.
+    pub joins: Nanos,
     pub starts: Nanos,
     pub frozen_from: Nanos,
     /// When its share changes, and to what.
@@ -62,6 +64,7 @@ impl Program {
             graph_of: None,
             pause: Some(0),
             launch_gap: 0,
+            joins: 0,
             starts: 0,
             frozen_from: Nanos::MAX,
             resize: None,

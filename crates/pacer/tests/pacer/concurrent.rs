@@ -169,18 +169,38 @@ fn shares_are_right_again_after_a_change_in_what_kernels_take() {
     }
 }
 
+/// Kernels that split the card evenly with others of their kind.
+fn even(tenant: usize, share: u8, kernels: Vec<Nanos>) -> Program {
+    let overlap = Some(Overlap { fills: 1.0, pull: 1.0 });
+    Program { kernels, overlap, ..program(Long, tenant, qos(share, Burst)) }
+}
+
 #[test]
 fn a_wrong_timing_is_found_for_kernels_that_are_longer_than_a_check() {
-    let even = |tenant, milliseconds: Nanos| Program {
-        kernels: vec![milliseconds * MILLISECOND],
-        overlap: Some(Overlap { fills: 1.0, pull: 1.0 }),
-        ..program(Long, tenant, qos(20, Burst))
-    };
     for (milliseconds, seed) in [(20, 1), (20, 2), (44, 1), (44, 2)] {
         let (at_first, resize) = (Some((2 * SECOND, 2.0)), Some((4 * SECOND, 80)));
-        let growing = Program { at_first, resize, ..even(0, milliseconds) };
-        let got = percents(&[growing, even(1, 100)], 25_000, 35_000, seed)[0];
+        let growing = Program { at_first, resize, ..even(0, 20, vec![milliseconds * MILLISECOND]) };
+        let got = percents(&[growing, even(1, 20, vec![100 * MILLISECOND])], 25_000, 35_000, seed)[0];
         assert!(got >= 78.0, "kernels of {milliseconds} ms: {got:.1}");
+    }
+}
+
+/// A process that is alone puts no yield points in its queue, and with no share it does not even list its launches.
+#[test]
+fn a_newcomer_is_not_timed_beside_work_that_was_queued_before_it_came() {
+    for share_of_resident in [20, 0] {
+        for comes in (1000..1800).step_by(70) {
+            let joins = comes as Nanos * MILLISECOND;
+            let newcomer = Program { joins, starts: joins, ..even(0, 20, vec![20 * MILLISECOND]) };
+            let resident = even(1, share_of_resident, vec![100 * MILLISECOND; 8]);
+            let outcome = &simulate(&[newcomer, resident], 5000, 1)[0];
+            let (used, charged) = (outcome.percent(0, 5000) / 100.0 * 5.0, outcome.charged as f64 / 1e9);
+            // Until it can be timed, which is up to a step of the resident's, only its turns are charged.
+            assert!(
+                (used - 0.8..used * 1.03).contains(&charged),
+                "beside {share_of_resident} from {comes} ms: charged {charged:.2} s for {used:.2}"
+            );
+        }
     }
 }
 

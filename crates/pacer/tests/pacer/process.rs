@@ -47,7 +47,7 @@ impl<'a> Process<'a> {
             rule: if program.qos.is_some() { LaunchRule::FIRST } else { LaunchRule::FREE },
             paced: true,
             heartbeat: None,
-            next_step: program.overlap.map(|_| START),
+            next_step: program.overlap.map(|_| START + program.joins),
             idle: true,
             waiting: false,
             markers: VecDeque::new(),
