@@ -40,8 +40,10 @@ hooks! {
         |container, entry| container.paging.awake(|| graphs::update(container, exec, graph, entry.later()));
     cuGraphExecUpdate_v2(exec: GraphExec, graph: Graph, result: Opaque) =
         |container, entry| container.paging.awake(|| graphs::update(container, exec, graph, entry.later()));
-    cuGraphUpload | cuGraphUpload_ptsz(exec: GraphExec, stream: Stream) =
-        |container, entry| container.paging.awake(|| graphs::prepare(container, exec, entry.stream(stream), entry.later()));
+    cuGraphUpload | cuGraphUpload_ptsz(exec: GraphExec, stream: Stream) = |container, entry| {
+        let (stream, needs) = (entry.stream(stream), graphs::needs(container, exec));
+        container.paging.awake(|| graphs::prepare(container, exec, needs, stream, entry.later()))
+    };
     cuGraphExecDestroy(exec: GraphExec) = |container, entry| graphs::destroy(container, exec, entry.later());
 }
 

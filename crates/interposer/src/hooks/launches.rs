@@ -32,9 +32,9 @@ hooks! {
     cuLaunchGridAsync(function: Function, x: u32, y: u32, stream: Stream) =
         |container, entry| launch(container, function, [x, y, 1], entry.stream(stream), entry.later());
     cuGraphLaunch | cuGraphLaunch_ptsz(exec: GraphExec, stream: Stream) = |container, entry| {
-        let stream = entry.stream(stream);
-        let graph = Kernel::graph(exec.0, graphs::kernels(container, exec));
-        gate::launch(container, stream, graph, || graphs::prepare(container, exec, stream, entry.later()))
+        let (stream, needs) = (entry.stream(stream), graphs::needs(container, exec));
+        let graph = Kernel::graph(exec.0, needs.map_or(1, |needs| needs.kernels));
+        gate::launch(container, stream, graph, || graphs::prepare(container, exec, needs, stream, entry.later()))
     };
 
     cuStreamBeginCapture | cuStreamBeginCapture_ptsz(stream: Stream) =

@@ -146,22 +146,19 @@ pub fn destroy(container: &Container, exec: GraphExec, call: impl FnOnce() -> St
     call()
 }
 
-/// How many kernels a graph runs. Only a concurrent process's pacer needs to know, so no other pays for the look.
-pub fn kernels(container: &Container, exec: GraphExec) -> u32 {
-    if !container.limits.is_concurrent {
-        return 1;
-    }
-    container.memory.graphs.lock().get(exec.0 as u64).map_or(1, |needs| needs.kernels)
+/// `None` if there is nothing to know of the graph.
+pub fn needs(container: &Container, exec: GraphExec) -> Option<Needs> {
+    container.memory.graphs.lock().get(exec.0 as u64)
 }
 
 /// Admits what a graph takes, before `call` uploads or launches it.
 pub fn prepare(
     container: &'static Container,
     exec: GraphExec,
+    needs: Option<Needs>,
     stream: Stream,
     call: impl Fn() -> Status,
 ) -> Status {
-    let needs = container.memory.graphs.lock().get(exec.0 as u64);
     let needs = needs.filter(|needs| needs.allocates() || !needs.has_run);
     let Some(needs) = needs.filter(|_| !container.captures.include(stream)) else { return call() };
     if needs.allocates()

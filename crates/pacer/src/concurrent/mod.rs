@@ -51,6 +51,8 @@ pub struct Arbiter {
     /// Its host counts as well ahead of the card until then.
     host_ahead_until: Nanos,
     schedule: TimingSchedule,
+    /// Its kernels are due to be timed.
+    is_timing_due: bool,
     deficits: Deficits,
     allowance: Allowance,
     turn: Turn,
@@ -104,9 +106,10 @@ impl Arbiter {
         let busy = part_of(now.saturating_sub(last.now).min(FRESH), last.in_flight, moment.in_flight);
         load.busy = moment.has_rivals.then_some(busy);
 
+        self.plan_timing(now, entitled);
         let wish = self.wish(last, moment, entitled, load, is_open);
         let greatest_claim = self.rivals(now).map(|rival| rival.claim).fold(wish.claim, Option::max);
-        self.schedule.observe(now, self.turn, greatest_claim > Some(0), self.is_steady(now));
+        self.schedule.observe(now, self.turn, greatest_claim > Some(0));
         let stopped = self.turn.has_stopped(now, load);
         let is_on_trial = load.longest_running > load.longest_known;
         load.held = if stopped { now.saturating_sub(last.now) } else { 0 };
@@ -138,7 +141,7 @@ impl Arbiter {
             progress: moment.has_rivals.then_some(progress),
             longest_lag: self.longest_lag(now, qos, entitled),
             way: self.way(now),
-            next_step: is_awake.then_some(now + self.period(now, entitled, seat)),
+            next_step: is_awake.then_some(now + self.period(seat)),
         }
     }
 
@@ -213,7 +216,7 @@ impl Arbiter {
             is_clear: last.is_clear && moment.is_clear && is_heard && self.last.is_some(),
             is_turn: self.turn.is_own(),
             is_capped: !qos.borrows(),
-            is_timing: self.is_timing_due(last.now, entitled),
+            is_timing: self.is_timing_due,
             finished: costs.finished(),
         };
         let mut progress = self.meter.observe(&span);
@@ -241,13 +244,17 @@ impl Arbiter {
         now.saturating_sub(self.rested_at) >= IDLE_LAG
     }
 
-    fn is_timing_due(&self, now: Nanos, entitled: Entitlement) -> bool {
-        self.schedule.is_due(now, &self.meter.solo, entitled, self.rivals(now).count() as u64)
+    fn plan_timing(&mut self, now: Nanos, entitled: Entitlement) {
+        // A light process would pay for the idle time of a check by waiting afterwards.
+        let can_check_often = self.is_steady(now) && self.meter.solo.can_check_briefly();
+        let rivals = self.rivals(now).count() as u64;
+        let interval = self.schedule.interval(now, self.turn, can_check_often, entitled, rivals);
+        self.is_timing_due = self.meter.solo.is_due(now, interval);
     }
 
     /// The time until the next step.
-    fn period(&self, now: Nanos, entitled: Entitlement, seat: &Seat<'_>) -> Nanos {
-        if self.turn.is_own() && self.is_timing_due(now, entitled) {
+    fn period(&self, seat: &Seat<'_>) -> Nanos {
+        if self.turn.is_own() && self.is_timing_due {
             TIMING_PERIOD
         } else if seat.has_request() {
             URGENT_PERIOD
@@ -272,7 +279,7 @@ impl Arbiter {
         let catching_up = self.deficits.claim(entitled, self.turn.is_own(), rivals_lead);
         // Everybody would be held up while the process waited for such a rival to stop.
         let can_clear = !self.rivals(moment.now).any(|rival| rival.slow_to_stop);
-        let is_due = can_clear && self.is_timing_due(moment.now, entitled);
+        let is_due = can_clear && self.is_timing_due;
         // Brief requests are not worth stopping the others for.
         let is_busy = self.turn.is_own() || (last.in_flight && moment.in_flight && self.last.is_some());
         let timing = (is_due && is_busy).then_some(0);

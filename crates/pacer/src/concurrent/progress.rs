@@ -63,22 +63,21 @@ impl ProgressMeter {
         let unknown = if span.is_turn && !self.knows_kernels { span.busy - measured } else { 0 };
         self.advance = self.advance.saturating_add(measured + unknown);
         self.busy = self.busy.saturating_add(span.busy + span.busy / 8 - measured);
-        let estimated = if span.finished.is_empty() { 0 } else { self.estimate(span.finished, was_timed) };
+        let alone = self.solo.of(span.finished);
+        let estimated = if span.finished.is_empty() {
+            0
+        } else {
+            self.knows_kernels = self.solo.knows(span.finished);
+            self.estimate(if was_timed { 0 } else { alone })
+        };
         // The overhead is a guess, so it never raises a cap.
-        let overhead = if span.is_capped { 0 } else { self.overhead(span.finished) };
+        let overhead = if span.is_capped { 0 } else { overhead(span.finished, alone) };
         Progress { measured, estimated, withheld: idle + unknown, overhead }
     }
 
-    fn overhead(&self, batch: &[Finished]) -> Nanos {
-        let kernels: u64 = batch.iter().map(|(kernel, _)| u64::from(kernel.count)).sum();
-        (kernels * KERNEL_OVERHEAD).min(self.solo.of(batch) * MOST_OVERHEAD / WHOLE)
-    }
-
-    /// The progress of a batch, beyond what has been measured.
-    fn estimate(&mut self, batch: &[Finished], was_timed: bool) -> Nanos {
-        self.knows_kernels = self.solo.knows(batch);
-        let advance = core::mem::take(&mut self.advance);
-        let estimate = if was_timed { 0 } else { self.solo.of(batch).saturating_sub(advance) };
+    /// The progress of a batch that would take so long alone, beyond what has been measured.
+    fn estimate(&mut self, alone: Nanos) -> Nanos {
+        let estimate = alone.saturating_sub(core::mem::take(&mut self.advance));
         let most = self.busy + LEEWAY - self.excess;
         if estimate > most {
             self.solo.doubt();
@@ -87,4 +86,10 @@ impl ProgressMeter {
         self.excess = (self.excess + possible).saturating_sub(core::mem::take(&mut self.busy));
         possible
     }
+}
+
+/// What MPS adds to a batch that takes so long alone.
+fn overhead(batch: &[Finished], alone: Nanos) -> Nanos {
+    let kernels: u64 = batch.iter().map(|(kernel, _)| u64::from(kernel.count)).sum();
+    (kernels * KERNEL_OVERHEAD).min(alone * MOST_OVERHEAD / WHOLE)
 }

@@ -4,7 +4,6 @@
 //! leaving somebody behind, turns are taken anyway, and a wrong timing would move shares.
 
 use super::entitlement::{Entitlement, WHOLE};
-use super::solo::SoloTimes;
 use super::turns::Turn;
 use crate::Nanos;
 use crate::tuning::{BEHIND, CONTENDED_TIMING_EVERY, CONTENTION_STEP, LEAST_TIMING_GAP, TIMING_EVERY};
@@ -16,13 +15,11 @@ pub(super) struct TimingSchedule {
     /// When it last saw anybody's turn, and somebody else's.
     turn_at: Nanos,
     others_turn_at: Nanos,
-    turn: Turn,
-    is_steady: bool,
 }
 
 impl TimingSchedule {
     /// `is_catching_up` says whether some process asks for a turn because it is behind.
-    pub fn observe(&mut self, now: Nanos, turn: Turn, is_catching_up: bool, is_steady: bool) {
+    pub fn observe(&mut self, now: Nanos, turn: Turn, is_catching_up: bool) {
         // After a shorter gap, it was the turn before that left the process behind.
         let has_run_freely = now.saturating_sub(self.turn_at) >= BEHIND;
         if has_run_freely && !turn.is_nobodys() && is_catching_up {
@@ -34,24 +31,29 @@ impl TimingSchedule {
         if matches!(turn, Turn::Others { .. }) {
             self.others_turn_at = now;
         }
-        (self.turn, self.is_steady) = (turn, is_steady);
     }
 
-    pub fn is_due(&self, now: Nanos, solo: &SoloTimes, entitled: Entitlement, rivals: u64) -> bool {
+    /// The time from one check to the next. `can_check_often` says that checks cost the process itself little.
+    pub fn interval(
+        &self,
+        now: Nanos,
+        turn: Turn,
+        can_check_often: bool,
+        entitled: Entitlement,
+        rivals: u64,
+    ) -> Nanos {
         let usual = TIMING_EVERY * (rivals + 1);
         // Checks themselves can leave somebody behind, but not three times in quick succession.
         let is_contended = self.calm_at > now + 2 * CONTENTION_STEP;
         let follows_another = now.saturating_sub(self.others_turn_at) < TIMING_EVERY / 2;
         // A process that has the turn anyway only makes it a little longer.
-        let is_cheap = is_contended || (self.turn.is_own() && !follows_another);
-        // A light process would pay for the idle time of a check by waiting afterwards.
-        let interval = if is_cheap && self.is_steady && solo.can_check_briefly() {
+        let is_cheap = is_contended || (turn.is_own() && !follows_another);
+        if is_cheap && can_check_often {
             (CONTENDED_TIMING_EVERY * WHOLE / entitled.total).max(LEAST_TIMING_GAP).min(usual)
         } else if follows_another {
             2 * usual
         } else {
             usual
-        };
-        solo.is_due(now, interval)
+        }
     }
 }
