@@ -144,8 +144,9 @@ pub const LONGEST_HANDOVER: Nanos = 50 * MILLISECOND;
 /// The thousandths of the card by which a process may fall short. Without them, the tenants of a fully booked
 /// card would take turns for ever, and never find that they do better together.
 pub const SLACK: u64 = 5;
-/// The thousandths of an estimate of progress that are not trusted.
+/// The thousandths of an estimate of progress that are not trusted: as a rule, and while a rival is short.
 pub const DOUBT: u64 = 30;
+pub const LEAST_DOUBT: u64 = 15;
 /// What sharing a card under MPS adds to each kernel, even in the process's own turn, and the most thousandths of
 /// its time that this is taken to be. A graph of 227 kernels takes 0.85 ms natively on an H200, and 1.02 ms in a turn.
 pub const KERNEL_OVERHEAD: Nanos = 800;

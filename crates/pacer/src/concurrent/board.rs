@@ -54,6 +54,8 @@ pub(super) struct Notice {
     pub stopped: bool,
     /// It may be running a kernel of unknown cost, or work with no yield points.
     pub slow_to_stop: bool,
+    /// It is behind its booking because MPS slows its kernels.
+    pub short: bool,
     /// For how long it could be held and still have its due.
     pub lead: Nanos,
 }
@@ -126,7 +128,10 @@ impl Notice {
     fn words(&self) -> [u64; 8] {
         let claim = self.claim.map_or(0, |lag| lag.saturating_add(1));
         let Self { written_at, tenant, wanted_at, booked, appetite, lead, .. } = *self;
-        let flags = u64::from(self.urgent) | u64::from(self.stopped) << 1 | u64::from(self.slow_to_stop) << 2;
+        let flags = u64::from(self.urgent)
+            | u64::from(self.stopped) << 1
+            | u64::from(self.slow_to_stop) << 2
+            | u64::from(self.short) << 3;
         [written_at, tenant, wanted_at, booked, appetite, claim, flags, lead]
     }
 
@@ -144,6 +149,7 @@ impl Notice {
             urgent: flags & 1 != 0,
             stopped: flags & 2 != 0,
             slow_to_stop: flags & 4 != 0,
+            short: flags & 8 != 0,
             lead,
         }
     }
@@ -289,9 +295,10 @@ mod tests {
             urgent: true,
             stopped: false,
             slow_to_stop: true,
+            short: true,
             lead: 8,
         };
-        assert_eq!(notice.words(), [1, 2, 3, 4, 5, 6, 5, 8]);
+        assert_eq!(notice.words(), [1, 2, 3, 4, 5, 6, 13, 8]);
         assert_eq!(Notice::of(&notice.words().map(AtomicU64::new)), notice);
     }
 

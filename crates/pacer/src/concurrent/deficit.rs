@@ -3,7 +3,7 @@
 use super::entitlement::{Entitlement, WHOLE};
 use super::progress::Progress;
 use crate::Nanos;
-use crate::tuning::{BEHIND, DOUBT, LONGEST_LAG, LONGEST_LEAD, MOST_AHEAD, SLACK};
+use crate::tuning::{BEHIND, DOUBT, LEAST_DOUBT, LONGEST_LAG, LONGEST_LEAD, MOST_AHEAD, SLACK};
 
 /// How far a process is behind, by two measures. They part for small kernels, which MPS slows.
 #[derive(Clone, Copy, Default)]
@@ -14,11 +14,21 @@ pub(super) struct Deficits {
     native: Deficit,
 }
 
+/// How things stood with the other processes during a span.
+#[derive(Clone, Copy)]
+pub(super) struct Rivalry {
+    /// Somebody had the turn, so that the progress was at another's cost.
+    pub is_contested: bool,
+    pub is_rival_short: bool,
+}
+
 impl Deficits {
-    /// After a span in which the process wanted the card for so long, and made this progress. `is_contested` says that
-    /// somebody had the turn, so that the progress was at another's cost.
-    pub fn next(self, wanted: Nanos, progress: Progress, entitled: Entitlement, is_contested: bool) -> Self {
-        let trusted = progress.estimated * (WHOLE - DOUBT) / WHOLE;
+    /// After a span in which the process wanted the card for so long, and made this progress.
+    pub fn next(self, wanted: Nanos, progress: Progress, entitled: Entitlement, rivalry: Rivalry) -> Self {
+        let Rivalry { is_contested, is_rival_short } = rivalry;
+        // The margin for error comes out of the rival's share, which is known to be unmet.
+        let doubt = if is_rival_short && !self.is_short(entitled) { LEAST_DOUBT } else { DOUBT };
+        let trusted = progress.estimated * (WHOLE - doubt) / WHOLE;
         let made = (progress.measured + progress.withheld + trusted) as i64;
         Self {
             shared: self.shared.next(wanted, made, entitled.total, is_contested),
@@ -29,6 +39,11 @@ impl Deficits {
     /// The wall time by which the process is behind its entitlement.
     pub fn lag(self, entitled: Entitlement) -> Nanos {
         self.shared.lag(entitled.total)
+    }
+
+    /// Whether it is behind its booking because MPS slows its kernels.
+    pub fn is_short(self, entitled: Entitlement) -> bool {
+        self.native.lag(entitled.floor()) > self.lag(entitled) + BEHIND
     }
 
     /// The wall time for which it could be held, and still be owed nothing.

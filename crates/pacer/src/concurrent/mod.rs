@@ -24,7 +24,7 @@ use aliquot_limits::Policy;
 use self::allowance::Allowance;
 use self::board::Notice;
 pub use self::board::{Board, SEATS, Seat};
-use self::deficit::Deficits;
+use self::deficit::{Deficits, Rivalry};
 use self::entitlement::Entitlement;
 use self::progress::{Progress, ProgressMeter, Span};
 use self::schedule::TimingSchedule;
@@ -123,6 +123,7 @@ impl Arbiter {
             urgent: self.allowance.is_urgent,
             stopped,
             slow_to_stop: !stopped && (is_on_trial || (load.is_unyielding && !self.allowance.is_urgent)),
+            short: self.deficits.is_short(entitled),
             // A light process's lead is what lets its next requests go without waiting.
             lead: if self.is_steady(now) { self.deficits.lead(entitled) } else { 0 },
         });
@@ -226,8 +227,11 @@ impl Arbiter {
         }
         let wanted = if span.is_turn { gap } else { part_of(gap, last.wants, moment.wants) };
         let is_counted = moment.has_rivals && self.last.is_some() && !self.allowance.is_urgent;
-        let deficits =
-            is_counted.then(|| self.deficits.next(wanted, progress, entitled, !self.turn.is_nobodys()));
+        let rivalry = Rivalry {
+            is_contested: !self.turn.is_nobodys(),
+            is_rival_short: self.rivals(moment.now).any(|rival| rival.short),
+        };
+        let deficits = is_counted.then(|| self.deficits.next(wanted, progress, entitled, rivalry));
         self.deficits = deficits.unwrap_or_default();
 
         // A cap must hold even for kernels that are always new, and so never timed.

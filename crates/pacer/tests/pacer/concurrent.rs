@@ -15,6 +15,8 @@ enum Model {
     Small,
     /// The same, as a graph of kernels so short that MPS slows them.
     Graph,
+    /// A graph of wider kernels, which gains nothing from running beside large ones.
+    Encoder,
     Training,
     Products,
     Long,
@@ -26,6 +28,7 @@ fn program(model: Model, tenant: usize, qos: Option<Qos>) -> Program {
     let (kernels, fills, pull) = match model {
         Small => (vec![MILLISECOND], 0.53, 1.0),
         Graph => (vec![840 * MICROSECOND], 0.64, 4.5),
+        Encoder => (vec![504 * MICROSECOND], 1.0, 2.0),
         Training => (training(), 0.81, 7.0),
         Products => (products(), 0.96, 40.0),
         Long => (vec![120 * MILLISECOND], 1.0, 100.0),
@@ -33,7 +36,11 @@ fn program(model: Model, tenant: usize, qos: Option<Qos>) -> Program {
     // A process takes its seat when it makes its context, some time before it launches.
     Program {
         overlap: Some(Overlap { fills, pull }),
-        graph_of: matches!(model, Graph).then_some(227),
+        graph_of: match model {
+            Graph => Some(227),
+            Encoder => Some(100),
+            _ => None,
+        },
         starts: 150 * MILLISECOND,
         ..Program::busy(tenant, qos, kernels)
     }
@@ -77,10 +84,11 @@ proptest! {
 
     #[test]
     fn what_mps_costs_a_graph_is_never_taken_from_a_neighbours_share(
-        others in [model(), model()], share in 10..=90u8, third in 0..=1u8, seed: u32,
+        graph in prop_oneof![Just(Graph), Just(Encoder)], others in [model(), model()], share in 10..=90u8,
+        third in 0..=1u8, seed: u32,
     ) {
         let third = third * (100 - share) / 2;
-        let tenants = [(Graph, share), (others[0], 100 - share - third), (others[1], third)];
+        let tenants = [(graph, share), (others[0], 100 - share - third), (others[1], third)];
         let got = percents(&bursting(&tenants), 1000, 5000, seed.into());
         prop_assert!(have_shares(&got[1..], &tenants[1..]), "{got:.1?} for {tenants:?}");
     }
@@ -139,6 +147,13 @@ fn a_graph_gets_its_share_of_native_speed_where_its_neighbours_have_more_than_th
         let got = percents(&bursting(tenants), 1000, 5000, 1);
         assert!(have_shares(&got, tenants), "{got:.1?} for {tenants:?}");
     }
+}
+
+#[test]
+fn a_neighbour_keeps_little_beyond_its_share_while_a_graph_is_short_of_its_own() {
+    let programs = bursting(&[(Encoder, 25), (Products, 75)]);
+    let mean = (1..=8).map(|seed| percents(&programs, 1000, 5000, seed)[1]).sum::<f64>() / 8.0;
+    assert!((mean - 75.0).abs() <= 1.0, "{mean:.1}");
 }
 
 #[test]
