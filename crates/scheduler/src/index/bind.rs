@@ -104,7 +104,7 @@ impl Index {
             Some(pod) if pod.spec.node_name.is_some() => {}
             Some(_) if progress.is_quiet_since(asked) => {
                 // It is marked first, so that the room that it releases requeues it.
-                self.reservations.mark_refused(uid, &self.cache, &self.quotas);
+                self.mark_refused(uid);
                 self.cache.release(uid);
             }
             Some(_) => {}

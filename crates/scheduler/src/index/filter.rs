@@ -109,7 +109,7 @@ impl Index {
         };
         // A pod that was placed alone may have come to be a member since.
         self.cache.release(uid);
-        self.reservations.mark_refused(uid, &self.cache, &self.quotas);
+        self.mark_refused(uid);
         let is_news = self.reservations.note_reason(uid, &reason);
         FilterResult::Refused(Refusal { request, reason, is_news, evictions: Vec::new() })
     }

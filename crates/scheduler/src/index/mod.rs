@@ -132,4 +132,9 @@ impl Index {
     fn allowance(&self, uid: &str) -> Allowance {
         self.moves.allowance_of(uid, &self.quotas, &self.cache)
     }
+
+    fn mark_refused(&mut self, uid: &str) {
+        let allowance = self.allowance(uid);
+        self.reservations.mark_refused(uid, &self.cache, allowance);
+    }
 }

@@ -24,13 +24,18 @@ impl Index {
         self.expire_holds(now);
         let freed = self.cache.nodes.take_freed();
         let retry_preemptors = self.preemptor.take_retry(now);
+        let allowance_of = |uid: &str| self.moves.allowance_of(uid, &self.quotas, &self.cache);
         let mut requeue =
-            self.requeuer.round(freed, retry_preemptors, &self.cache, &self.reservations, &self.quotas);
+            self.requeuer.round(freed, retry_preemptors, &self.cache, &self.reservations, allowance_of);
         for uid in &requeue {
-            self.reservations.mark_refused(uid, &self.cache, &self.quotas);
+            self.mark_refused(uid);
         }
         requeue.extend(self.preemptor.take_ended_waits(&self.reservations, now));
-        let due = self.reservations.expire(&mut self.cache, &self.quotas, now);
+        let due = self.reservations.expire(&self.cache, now);
+        for uid in &due.expired {
+            self.cache.release(uid);
+            self.mark_refused(uid);
+        }
         requeue.extend(due.requeue);
         let (members, size_gangs) = self.reconcile_gangs(now);
         requeue.extend(members);

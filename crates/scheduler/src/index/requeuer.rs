@@ -6,10 +6,9 @@
 use std::cmp::Reverse;
 use std::collections::HashMap;
 
-use aliquot_placement::{Demand, Node, fits};
+use aliquot_placement::{Allowance, Demand, Node, fits};
 
 use super::cache::Cache;
-use super::quotas::Quotas;
 use super::reservations::{Reservations, Step};
 use super::{NodeName, Uid};
 
@@ -36,9 +35,9 @@ impl Requeuer {
         retry_preemptors: bool,
         cache: &Cache,
         reservations: &Reservations,
-        quotas: &Quotas,
+        allowance_of: impl Fn(&str) -> Allowance,
     ) -> Vec<Uid> {
-        let mut pods = self.refused_that_fit(retry_preemptors, cache, reservations, quotas);
+        let mut pods = self.refused_that_fit(retry_preemptors, cache, reservations, allowance_of);
         if pods.len() <= MOST_REQUEUED {
             self.freed = newly_freed;
             return pods;
@@ -55,7 +54,7 @@ impl Requeuer {
         retry_preemptors: bool,
         cache: &Cache,
         reservations: &Reservations,
-        quotas: &Quotas,
+        allowance_of: impl Fn(&str) -> Allowance,
     ) -> Vec<Uid> {
         let freed: Vec<_> = self
             .freed
@@ -68,7 +67,7 @@ impl Requeuer {
                 continue;
             };
             let Some(entry) = cache.pod(uid) else { continue };
-            let allowance = quotas.allowance_of(uid, cache);
+            let allowance = allowance_of(uid);
             let demand = Demand { request: &waiting.request, host: entry.host, allowance };
             let has_room = |&(node, freed_in): &(&Node, u64)| {
                 freed_in > generation && node.host_free().holds(entry.host) && fits(node, &demand)

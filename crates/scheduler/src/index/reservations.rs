@@ -11,7 +11,6 @@ use aliquot_model::{Grant, PodRequest};
 use aliquot_placement::Allowance;
 
 use super::cache::{Booking, Cache, NodeEntry, PodEntry};
-use super::quotas::Quotas;
 use super::reasons::{Basis, FilterReason, LastReason};
 use super::{NodeName, Uid};
 
@@ -80,6 +79,8 @@ pub(super) struct Due {
     pub requeue: Vec<Uid>,
     /// Pods whose binding the watch should have shown by now.
     pub look_up: Vec<Uid>,
+    /// Pods whose room is to be released.
+    pub expired: Vec<Uid>,
 }
 
 impl Progress {
@@ -220,9 +221,9 @@ impl Reservations {
     }
 
     /// Marks the pod as refused, so that only room or quota that is freed from now on requeues it.
-    pub fn mark_refused(&mut self, uid: &str, cache: &Cache, quotas: &Quotas) {
+    pub fn mark_refused(&mut self, uid: &str, cache: &Cache, allowance: Allowance) {
         let outranks_some = cache.pod(uid).is_some_and(|entry| cache.nodes.has_tenant_below(entry.priority));
-        let (generation, allowance) = (cache.nodes.generation(), quotas.allowance_of(uid, cache));
+        let generation = cache.nodes.generation();
         self.set_step(uid, Step::Refused { generation, allowance, outranks_some });
     }
 
@@ -251,10 +252,10 @@ impl Reservations {
         }
     }
 
-    /// Ends the reservations that have waited too long.
-    pub fn expire(&mut self, cache: &mut Cache, quotas: &Quotas, now: Instant) -> Due {
+    /// Finds the reservations that have waited too long.
+    pub fn expire(&mut self, cache: &Cache, now: Instant) -> Due {
         self.deleted.retain(|_, &mut when| now < when + DELETED_MEMORY);
-        let (mut due, mut expired) = (Due::default(), Vec::new());
+        let mut due = Due::default();
         for (uid, waiting) in &mut self.waiting {
             match &mut waiting.step {
                 Step::Queued | Step::Refused { .. } => {}
@@ -266,7 +267,7 @@ impl Reservations {
                 }
                 Step::Reserved { until, .. } => {
                     if *until <= now {
-                        expired.push(uid.clone());
+                        due.expired.push(uid.clone());
                     }
                 }
                 Step::Nominated { victims, until, requeued } => {
@@ -279,15 +280,11 @@ impl Reservations {
                     } else if !is_lost && left.any(PodEntry::is_going) {
                         *until = now + NOMINATION;
                     } else if *until <= now {
-                        expired.push(uid.clone());
+                        due.expired.push(uid.clone());
                         due.requeue.push(uid.clone());
                     }
                 }
             }
-        }
-        for uid in expired {
-            cache.release(&uid);
-            self.mark_refused(&uid, cache, quotas);
         }
         due
     }

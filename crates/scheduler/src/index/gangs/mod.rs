@@ -14,7 +14,6 @@ use std::time::{Duration, Instant};
 use aliquot_model::{PodRequest, RequestError};
 
 use super::cache::Cache;
-use super::quotas::Quotas;
 use super::reservations::{Reservations, Step};
 use super::{BindError, Index, PodRef, Uid};
 use crate::objects::Pod;
@@ -113,7 +112,8 @@ impl Index {
     /// Gives up the gangs that did not assemble. Returns the pods to requeue, and the sizes to read.
     pub(super) fn reconcile_gangs(&mut self, now: Instant) -> (Vec<Uid>, Vec<SizeQuery>) {
         let (mut requeue, mut queries) = (Vec::new(), Vec::new());
-        let Self { gangs, cache, reservations, quotas, .. } = self;
+        let mut given_up = Vec::new();
+        let Self { gangs, cache, reservations, .. } = self;
         for (_, (room, _)) in gangs.kept.extract_if(|_, (_, until)| *until <= now) {
             cache.nodes.note_freed(room.node);
         }
@@ -123,7 +123,7 @@ impl Index {
                 Phase::Reserved { .. } if !gang.is_gathering() => gang.phase = Phase::Gathering,
                 Phase::Reserved { planned, until, .. } => {
                     if *until <= now || !planned.iter().all(|uid| gang.members.contains_key(uid)) {
-                        give_up(gang, cache, reservations, quotas, now);
+                        given_up.extend(give_up(gang, cache, reservations, now));
                     }
                 }
                 Phase::Binding if !gang.waiting().any(|uid| cache.booking(uid).is_some()) => {
@@ -145,24 +145,20 @@ impl Index {
                 queries.extend(gang.sizing.take_due_query(now));
             }
         });
+        given_up.iter().for_each(|uid| self.mark_refused(uid));
         (requeue, queries)
     }
 }
 
-/// Releases all that a gang has booked.
-fn give_up(
-    gang: &mut Gang,
-    cache: &mut Cache,
-    reservations: &mut Reservations,
-    quotas: &Quotas,
-    now: Instant,
-) {
+/// Releases all that a gang has booked. Returns the members that are now refused.
+#[must_use]
+fn give_up(gang: &mut Gang, cache: &mut Cache, reservations: &Reservations, now: Instant) -> Vec<Uid> {
     let ended = std::mem::replace(&mut gang.phase, Phase::BackingOff { until: now + BACKOFF });
-    let Phase::Reserved { planned, .. } = ended else { return };
+    let Phase::Reserved { planned, .. } = ended else { return Vec::new() };
     for uid in &planned {
         if matches!(reservations.step(uid), Some(Step::Reserved { .. })) {
             cache.release(uid);
         }
     }
-    planned.iter().for_each(|uid| reservations.mark_refused(uid, cache, quotas));
+    Vec::from_iter(planned)
 }

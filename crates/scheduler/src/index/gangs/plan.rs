@@ -97,7 +97,9 @@ impl Index {
         if let Some(Member::Waiting { ruled_out, .. }) = gang.members.get_mut(uid) {
             ruled_out.extend(chosen);
         }
-        give_up(gang, &mut self.cache, &mut self.reservations, &self.quotas, now);
+        for member in give_up(gang, &mut self.cache, &self.reservations, now) {
+            self.mark_refused(&member);
+        }
         Err(GangReason::DidNotAssemble)
     }
 

@@ -293,6 +293,22 @@ fn the_quota_that_a_moved_pod_frees_is_kept_for_its_replacement() {
 }
 
 #[test]
+fn a_pod_that_waits_for_kept_quota_is_requeued_when_that_is_given_up_and_not_before() {
+    let mut scene = Scene::new();
+    scene.world.delete(&scene.big);
+    scene.world.quota("q", json!({"hard": {"nvidia.com/gpumem": "8000"}}));
+    scene.evict_for(Goal::FreeCard { node: None, index: None });
+    scene.world.delete(&scene.mover);
+    let older = scene.world.queue(pod("older", 1000));
+    for _ in 0..3 {
+        assert!(scene.world.refusal(&older).reason.is_quota());
+        assert!(scene.world.wait(1).requeue.is_empty());
+    }
+    scene.world.index.on_plan(None, Duration::ZERO, scene.world.now);
+    assert_eq!(names(&scene.world.wait(1).requeue), ["older"]);
+}
+
+#[test]
 fn a_resize_cannot_take_the_quota_that_a_moved_pod_frees() {
     let mut scene = Scene::new();
     scene.world.delete(&scene.big);
