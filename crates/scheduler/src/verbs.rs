@@ -67,8 +67,6 @@ async fn filter(State(extender): State<Arc<Extender>>, body: Body) -> Result<Res
     // kube-scheduler's own preemption cannot help, but it must keep a nomination that it has made.
     let (nominated, others) =
         nodes.iter().partition(|&&node| Some(node) == pod.status.nominated_node_name.as_deref());
-    // kube-scheduler takes the reason for a format string in its event, but not in the pod's condition.
-    let reason = reason.replace('%', " percent");
     let failed = |nodes| Failed { nodes, reason: &reason };
     let answer = ExtenderFilterResult {
         node_names: Vec::new(),

@@ -82,13 +82,24 @@ pub struct Victim {
 #[derive(Default, Serialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct ExtenderBindingResult {
+    #[serde(serialize_with = "serialize_reason")]
     pub error: String,
 }
 
 impl Serialize for Failed<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(self.nodes.iter().map(|node| (node, self.reason)))
+        let reason = spell_out(self.reason);
+        serializer.collect_map(self.nodes.iter().map(|node| (node, &reason)))
     }
+}
+
+fn serialize_reason<S: Serializer>(reason: &str, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(&spell_out(reason))
+}
+
+/// Replaces `%`, since kube-scheduler takes a reason for a format string in its event, but not in the pod's condition.
+fn spell_out(reason: &str) -> String {
+    reason.replace('%', " percent")
 }
 
 impl ExtenderBindingArgs {
@@ -117,4 +128,21 @@ pub fn check_pod(pod: &PodRef) -> Result<(), String> {
     check_name("the pod's name", &pod.name)?;
     check_name("the pod's namespace", &pod.namespace)?;
     check_name("the pod's UID", &pod.uid)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{json, to_value};
+
+    use super::*;
+
+    #[test]
+    fn no_reason_has_a_percent_sign() {
+        let (reason, spelt_out) = ("needs 35% compute", "needs 35 percent compute");
+        assert_eq!(to_value(Failed { nodes: vec!["a"], reason }).unwrap(), json!({"a": spelt_out}));
+        assert_eq!(
+            to_value(ExtenderBindingResult { error: reason.into() }).unwrap(),
+            json!({"Error": spelt_out})
+        );
+    }
 }
