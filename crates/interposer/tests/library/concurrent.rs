@@ -1,8 +1,13 @@
 //! Programs under `aliquot run --sharing concurrent`, with the simulated MPS daemon.
 
 use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
 use std::process::Command;
-use std::{env, fs};
+use std::time::Duration;
+use std::{env, fs, thread};
+
+use rustix::net::sockopt::socket_peercred;
+use rustix::process::{Signal, kill_process};
 
 use crate::machine::{CARD, Machine, eventually, provided};
 use crate::puppet::{OUT_OF_MEMORY, Puppet};
@@ -27,6 +32,19 @@ pub fn start(machine: &Machine, flags: &str) -> Puppet {
     puppet
 }
 
+/// The pipes of the daemon that `aliquot run` has started.
+fn pipes(machine: &Machine) -> PathBuf {
+    let mut folders =
+        fs::read_dir(machine.rig.dir()).unwrap().map(|entry| entry.unwrap().path().join("pipes"));
+    folders.find(|path| path.exists()).unwrap()
+}
+
+/// Starts a client of that daemon directly, so that it holds no lease.
+pub fn join(machine: &Machine, container: &str, settings: &str) -> Puppet {
+    let joined = format!("ALIQUOT_SHARING=concurrent CUDA_MPS_PIPE_DIRECTORY={}", pipes(machine).display());
+    machine.start(container, &format!("{settings} {joined}"))
+}
+
 #[track_caller]
 pub fn assert_works(puppet: &mut Puppet) {
     puppet.must("spin 20000");
@@ -43,12 +61,26 @@ fn programs_share_one_daemon_keep_their_limits_and_leave_none_behind() {
         assert_eq!(puppet.status(&format!("take plain {mib}")), OUT_OF_MEMORY);
         puppet.must("take plain 512");
     }
-    let mut folders = fs::read_dir(machine.rig.dir()).unwrap().map(|entry| entry.unwrap().path());
-    let socket = folders.find(|path| path.join("pipes").exists()).unwrap().join("pipes/control");
+    let socket = pipes(&machine).join("control");
     assert!(UnixStream::connect(&socket).is_ok());
     assert!(puppets.into_iter().all(Puppet::exits_cleanly));
     eventually("the daemon quits", || UnixStream::connect(&socket).is_err());
     assert_works(&mut start(&machine, ""));
+}
+
+#[test]
+#[ignore = "needs `make test-crates`"]
+fn a_daemon_that_is_slow_to_answer_is_not_taken_to_have_no_clients() {
+    let machine = Machine::new(CARD);
+    let first = start(&machine, "");
+    let mut client = join(&machine, "a", "");
+    let daemon = socket_peercred(UnixStream::connect(pipes(&machine).join("control")).unwrap()).unwrap().pid;
+    assert!(first.exits_cleanly());
+    kill_process(daemon, Signal::STOP).unwrap();
+    // Longer than the supervisor waits for an answer.
+    thread::sleep(Duration::from_secs(7));
+    kill_process(daemon, Signal::CONT).unwrap();
+    (0..25).for_each(|_| assert_works(&mut client));
 }
 
 #[test]

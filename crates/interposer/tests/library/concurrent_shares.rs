@@ -29,9 +29,7 @@ impl Mps {
     }
 
     fn start(&self, container: &str, settings: &str) -> Puppet {
-        let pipes = self.machine.rig.dir().join(format!("aliquot-mps-{}/pipes", user(&self.machine)));
-        let joined = format!("ALIQUOT_SHARING=concurrent CUDA_MPS_PIPE_DIRECTORY={}", pipes.display());
-        self.machine.start(container, &format!("{settings} {joined}"))
+        concurrent::join(&self.machine, container, settings)
     }
 
     fn burner(&self, container: &str, settings: &str, way: &str) -> Puppet {
