@@ -141,12 +141,14 @@ pub const LONGEST_LEAD: Nanos = 3 * SECOND;
 /// A turn lasts until the card has been clear for the first span, or until it is as old as the second.
 pub const SHORTEST_TURN: Nanos = 10 * MILLISECOND;
 pub const LONGEST_HANDOVER: Nanos = 50 * MILLISECOND;
+/// Nobody waits any longer for a kernel of unknown cost, or a queue with no yield points, to stop.
+pub const PERSISTENT: Nanos = 2 * SECOND;
 /// The thousandths of the card by which a process may fall short. Without them, the tenants of a fully booked
 /// card would take turns for ever, and never find that they do better together.
 pub const SLACK: u64 = 5;
 /// The thousandths of an estimate of progress that are not trusted: as a rule, and while a rival is short.
 pub const DOUBT: u64 = 30;
-pub const LEAST_DOUBT: u64 = 15;
+pub const LEAST_DOUBT: u64 = 5;
 /// What sharing a card under MPS adds to each kernel, even in the process's own turn, and the most thousandths of
 /// its time that this is taken to be. A graph of 227 kernels takes 0.85 ms natively on an H200, and 1.02 ms in a turn.
 pub const KERNEL_OVERHEAD: Nanos = 800;

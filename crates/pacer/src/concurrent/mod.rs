@@ -14,6 +14,7 @@ mod entitlement;
 mod progress;
 mod schedule;
 mod solo;
+mod stopping;
 mod turns;
 mod verdict;
 
@@ -29,6 +30,7 @@ use self::entitlement::Entitlement;
 use self::progress::{Progress, ProgressMeter, Span};
 use self::schedule::TimingSchedule;
 pub(crate) use self::solo::Finished;
+use self::stopping::Stopping;
 use self::turns::{Turn, Wish};
 pub use self::verdict::{Verdict, Way};
 use crate::tuning::{
@@ -50,12 +52,15 @@ pub struct Arbiter {
     rested_at: Nanos,
     /// Its host counts as well ahead of the card until then.
     host_ahead_until: Nanos,
+    /// The length of others' requests that has yet to be taken off a span.
+    unsettled_requests: Nanos,
     schedule: TimingSchedule,
     /// Its kernels are due to be timed.
     is_timing_due: bool,
     deficits: Deficits,
     allowance: Allowance,
     turn: Turn,
+    stopping: Stopping,
 }
 
 /// What a step saw, for the next to compare with.
@@ -110,8 +115,7 @@ impl Arbiter {
         let wish = self.wish(last, moment, entitled, load, is_open);
         let greatest_claim = self.rivals(now).map(|rival| rival.claim).fold(wish.claim, Option::max);
         self.schedule.observe(now, self.turn, greatest_claim > Some(0));
-        let stopped = self.turn.has_stopped(now, load);
-        let is_on_trial = load.longest_running > load.longest_known;
+        let stopped = self.stopping.has_stopped(now, self.turn, load);
         load.held = if stopped { now.saturating_sub(last.now) } else { 0 };
         seat.show(&Notice {
             written_at: now,
@@ -122,7 +126,7 @@ impl Arbiter {
             claim: wish.claim,
             urgent: self.allowance.is_urgent,
             stopped,
-            slow_to_stop: !stopped && (is_on_trial || (load.is_unyielding && !self.allowance.is_urgent)),
+            slow_to_stop: !stopped && self.stopping.is_slow(self.allowance.is_urgent),
             short: self.deficits.is_short(entitled),
             // A light process's lead is what lets its next requests go without waiting.
             lead: if self.is_steady(now) { self.deficits.lead(entitled) } else { 0 },
@@ -157,6 +161,7 @@ impl Arbiter {
         if load.remaining >= DEEP_QUEUE {
             self.host_ahead_until = now + DEEP_FOR;
         }
+        self.stopping.observe(now, load, !self.peers.is_empty());
         self.turn = self.turn.next(now, seat, self.rivals(now));
     }
 
@@ -209,7 +214,7 @@ impl Arbiter {
         let elapsed = moment.now.saturating_sub(last.now);
         // After a longer gap the process may have been frozen, and nothing is known of the card.
         let (gap, is_heard) = (elapsed.min(FRESH), elapsed < FRESH);
-        let length = gap.saturating_sub(moment.others_requests.wrapping_sub(last.others_requests));
+        let length = self.less_requests(gap, moment.others_requests.wrapping_sub(last.others_requests));
         let span = Span {
             now: moment.now,
             length,
@@ -239,9 +244,17 @@ impl Arbiter {
         let total = (progress.measured + progress.estimated).max(if is_blind { span.busy } else { 0 });
         // An idle process steps seldom, and its first step after that has no gap.
         let earning = if self.last.is_some() { gap } else { FRESH };
-        let used = if moment.has_rivals { total + progress.withheld } else { 0 };
-        self.allowance.settle(earning, used, qos, entitled);
+        // Work beside idle peers counts too, or a busy process would hold up each one that wakes.
+        let used = total + progress.withheld;
+        self.allowance.settle(earning, used, qos, entitled, moment.in_flight);
         total
+    }
+
+    /// Takes the others' requests off the time between two steps. They are counted late, and may not fit into it.
+    fn less_requests(&mut self, gap: Nanos, requested: Nanos) -> Nanos {
+        let unsettled = self.unsettled_requests.saturating_add(requested);
+        self.unsettled_requests = unsettled.saturating_sub(gap).min(CONCURRENT_PERIOD);
+        gap.saturating_sub(unsettled)
     }
 
     fn is_steady(&self, now: Nanos) -> bool {

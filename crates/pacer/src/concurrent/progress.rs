@@ -3,7 +3,7 @@
 use super::entitlement::WHOLE;
 use super::solo::{Finished, SoloTimes};
 use crate::Nanos;
-use crate::tuning::{KERNEL_OVERHEAD, LEEWAY, MOST_OVERHEAD};
+use crate::tuning::{CONCURRENT_PERIOD, KERNEL_OVERHEAD, LEEWAY, MOST_OVERHEAD};
 
 /// The time between two steps.
 pub(super) struct Span<'a> {
@@ -51,7 +51,12 @@ impl ProgressMeter {
     pub fn observe(&mut self, span: &Span<'_>) -> Progress {
         let idle = if span.is_turn { span.length - span.busy } else { 0 };
         let measured = if span.is_clear { span.busy } else { 0 };
-        let was_timed = span.is_clear && self.solo.time(span.busy, span.finished);
+        let time = if span.is_clear { self.solo.time(span.busy, span.finished) } else { None };
+        let is_biased =
+            span.is_turn && !span.is_timing && has_long_kernel(span) && self.solo.knows(span.finished);
+        if let Some(time) = time.filter(|_| !is_biased) {
+            self.solo.learn(span.finished, time);
+        }
         if span.is_clear && span.is_timing {
             self.solo.count_round(span.now, span.busy + idle, span.is_capped);
         }
@@ -68,7 +73,7 @@ impl ProgressMeter {
             0
         } else {
             self.knows_kernels = self.solo.knows(span.finished);
-            self.estimate(if was_timed { 0 } else { alone })
+            self.estimate(if time.is_some() { 0 } else { alone })
         };
         // The overhead is a guess, so it never raises a cap.
         let overhead = if span.is_capped { 0 } else { overhead(span.finished, alone) };
@@ -86,6 +91,13 @@ impl ProgressMeter {
         self.excess = (self.excess + possible).saturating_sub(core::mem::take(&mut self.busy));
         possible
     }
+}
+
+/// Whether a kernel has ended that is too long to be timed by the usual steps of a turn. A turn is short, so the
+/// kernels that fit into it are those that seemed quick. Checks replace no timing under a cap, so it takes more from turns.
+fn has_long_kernel(span: &Span<'_>) -> bool {
+    let shortest = if span.is_capped { CONCURRENT_PERIOD } else { CONCURRENT_PERIOD / 2 };
+    span.finished.iter().any(|&(_, rough)| rough >= shortest)
 }
 
 /// What MPS adds to a batch that takes so long alone.

@@ -12,7 +12,8 @@ use crate::tuning::{BEHIND, CONTENDED_TIMING_EVERY, CONTENTION_STEP, LEAST_TIMIN
 pub(super) struct TimingSchedule {
     /// Each turn that ends free running to catch up puts this off by a step.
     calm_at: Nanos,
-    /// When it last saw anybody's turn, and somebody else's.
+    /// When it last saw nobody's turn, anybody's, and somebody else's.
+    free_at: Nanos,
     turn_at: Nanos,
     others_turn_at: Nanos,
 }
@@ -25,7 +26,9 @@ impl TimingSchedule {
         if has_run_freely && !turn.is_nobodys() && is_catching_up {
             self.calm_at = (self.calm_at.max(now) + CONTENTION_STEP).min(now + 5 * CONTENTION_STEP);
         }
-        if !turn.is_nobodys() {
+        if turn.is_nobodys() {
+            self.free_at = now;
+        } else {
             self.turn_at = now;
         }
         if matches!(turn, Turn::Others { .. }) {
@@ -45,9 +48,10 @@ impl TimingSchedule {
         let usual = TIMING_EVERY * (rivals + 1);
         // Checks themselves can leave somebody behind, but not three times in quick succession.
         let is_contended = self.calm_at > now + 2 * CONTENTION_STEP;
+        let is_all_turns = now.saturating_sub(self.free_at) > CONTENTION_STEP;
         let follows_another = now.saturating_sub(self.others_turn_at) < TIMING_EVERY / 2;
-        // A process that has the turn anyway only makes it a little longer.
-        let is_cheap = is_contended || (turn.is_own() && !follows_another);
+        // A check costs no overlap where there is none, and a process that has the turn only makes it a little longer.
+        let is_cheap = is_contended || is_all_turns || (turn.is_own() && !follows_another);
         if is_cheap && can_check_often {
             (CONTENDED_TIMING_EVERY * WHOLE / entitled.total).max(LEAST_TIMING_GAP).min(usual)
         } else if follows_another {

@@ -82,12 +82,11 @@ impl SoloTimes {
         self.batch_time = None;
     }
 
-    /// Notes busy time with a clear card, in which `batch` finished. Says whether that batch could be timed.
-    pub fn time(&mut self, busy: Nanos, batch: &[Finished]) -> bool {
+    /// Notes busy time with a clear card, in which `batch` finished. Gives that batch's time, if all of it was seen.
+    pub fn time(&mut self, busy: Nanos, batch: &[Finished]) -> Option<Nanos> {
         let time = self.batch_time.map(|time| time + busy);
         self.batch_time = if batch.is_empty() { time } else { Some(0) };
-        let time = time.filter(|_| !batch.is_empty());
-        time.inspect(|&time| self.learn(batch, time)).is_some()
+        time.filter(|_| !batch.is_empty())
     }
 
     /// Counts time with a clear card towards a round of timing, which is due.
@@ -145,7 +144,7 @@ impl SoloTimes {
         self.table.iter_mut().for_each(|timed| timed.runs = 0);
     }
 
-    fn learn(&mut self, batch: &[Finished], time: Nanos) {
+    pub fn learn(&mut self, batch: &[Finished], time: Nanos) {
         self.last_batch = time;
         self.round.seen += time;
         self.round.expected += self.of(batch);

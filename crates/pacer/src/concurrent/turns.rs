@@ -1,10 +1,8 @@
 //! Who has the card to itself, and whether the others have stopped for it.
 
 use super::board::{Notice, Seat};
-use crate::tuning::{
-    CONCURRENT_PERIOD, FRESH, LATER_TIMING, LONGEST_HANDOVER, LONGEST_LAG, SHORTEST_TURN, USUAL_SPACING,
-};
-use crate::{Load, Nanos};
+use crate::Nanos;
+use crate::tuning::{FRESH, LATER_TIMING, LONGEST_HANDOVER, LONGEST_LAG, SHORTEST_TURN};
 
 #[derive(Clone, Copy, Default)]
 pub(super) enum Turn {
@@ -56,19 +54,6 @@ impl Turn {
 
     pub fn clear_since(self) -> Option<Nanos> {
         if let Self::Own { clear_since, .. } = self { clear_since } else { None }
-    }
-
-    /// Whether the process's work is held at yield points, and none of it still runs.
-    ///
-    /// A stream with yield points has met one if it has moved since the turn began. One that has not moved is given
-    /// twice its longest kernel, which runs beside the holder's.
-    pub fn has_stopped(self, now: Nanos, load: &Load) -> bool {
-        let Self::Others { since } = self else { return false };
-        let age = now.saturating_sub(since);
-        // A move is seen up to a step late.
-        let has_moved = load.stuck + CONCURRENT_PERIOD < age;
-        let has_had_time = age >= 2 * (load.longest_running + USUAL_SPACING);
-        !load.in_flight || (!load.is_unyielding && (has_moved || has_had_time))
     }
 
     /// Takes a free turn or hands one on, to whoever is furthest behind. So the card is never idle between two.

@@ -94,6 +94,22 @@ proptest! {
     }
 
     #[test]
+    fn a_busy_tenant_of_high_priority_and_its_neighbour_both_get_their_shares(
+        milliseconds in 1..=40u64, waits: bool, share in 10..=90u8, other in model(), is_capped: bool, seed: u32,
+    ) {
+        let busy = Program {
+            kernels: vec![milliseconds * MILLISECOND; 8],
+            pause: waits.then_some(0),
+            ..program(Products, 0, high(qos(share, Burst)))
+        };
+        let neighbour = program(other, 1, qos(100 - share, if is_capped { Force } else { Burst }));
+        let got = percents(&[busy, neighbour], 2000, 14_000, seed.into());
+        let (beyond, neighbours_beyond) = (got[0] - f64::from(share), got[1] - f64::from(100 - share));
+        let most = if is_capped { 3.0 } else { 100.0 };
+        prop_assert!(beyond >= -2.0 && (-2.0..=most).contains(&neighbours_beyond), "{got:.1?} for {share}");
+    }
+
+    #[test]
     fn a_cap_holds_beside_any_neighbour(
         capped in prop_oneof![Just(Training), Just(Products)], other in model(), share in 10..=80u8, seed: u32,
     ) {
@@ -216,6 +232,42 @@ fn a_newcomer_is_not_timed_beside_work_that_was_queued_before_it_came() {
                 "beside {share_of_resident} from {comes} ms: charged {charged:.2} s for {used:.2}"
             );
         }
+    }
+}
+
+#[test]
+fn a_kernel_that_never_ends_does_not_keep_the_others_from_running_at_once() {
+    for share in [10, 0] {
+        let overlap = Some(Overlap { fills: 0.02, pull: 0.02 });
+        let persistent =
+            Program { kernels: vec![1000 * SECOND], overlap, ..program(Long, 3, qos(share, Burst)) };
+        let late =
+            |tenant| Program { joins: SECOND, starts: SECOND, ..program(Small, tenant, qos(30, Burst)) };
+        let got = percents(&[late(0), late(1), late(2), persistent], 5000, 10_000, 1);
+        assert!(got[..3].iter().all(|&got| got >= 50.0), "{got:.1?} beside {share}");
+    }
+}
+
+#[test]
+fn kernels_that_are_about_as_long_as_a_turn_are_charged_in_full() {
+    for (microseconds, policy) in [6500, 8000, 12_000].into_iter().flat_map(|us| [(us, Burst), (us, Force)]) {
+        let long =
+            Program { kernels: vec![microseconds * MICROSECOND; 8], ..program(Products, 0, qos(38, policy)) };
+        let outcome = &simulate(&[long, program(Products, 1, qos(62, Burst))], 14_000, 1)[0];
+        let (used, charged) = (outcome.percent(0, 14_000), outcome.charged as f64 / 14e7);
+        assert!(
+            (used - charged).abs() <= 1.5,
+            "{microseconds} µs, {policy}: charged {charged:.1} for {used:.1}"
+        );
+    }
+}
+
+#[test]
+fn a_cap_is_right_again_after_a_slow_start() {
+    for (capped, other) in [(Training, Products), (Products, Training)] {
+        let slow = Program { at_first: Some((SECOND, 1.2)), ..program(capped, 0, qos(60, Force)) };
+        let got = percents(&[slow, program(other, 1, qos(25, Burst))], 3000, 8000, 1)[0];
+        assert!((got - 60.0).abs() <= 3.0, "{capped:?}: {got:.1}");
     }
 }
 
