@@ -68,7 +68,8 @@ impl Daemon {
         while let Err(error) = self.ask("get_server_list") {
             let is_missing = error.downcast_ref::<io::Error>().is_some();
             if is_missing || began.elapsed() > START_TIMEOUT {
-                return Err(error.context(format!("MPS did not start; see {:?}", self.log_path())));
+                return Err(error
+                    .context(format!("cannot use the MPS daemon of {:?}; see its log there", self.folder)));
             }
             thread::sleep(Duration::from_millis(50));
         }

@@ -1,16 +1,22 @@
 //! Keeps one daemon running while it has a client or a lease, and shuts it down after that.
 
 use std::fs::{self, File};
+use std::io;
+use std::os::fd::RawFd;
 use std::os::unix::fs::{MetadataExt, symlink};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use aliquot_limits::{CardUuid, env};
 use anyhow::Context;
 use rustix::process::{Pid, Signal, kill_process_group};
+use signal_hook::consts::SIGTERM;
 
 use crate::{Daemon, escape, log};
 
@@ -58,6 +64,10 @@ impl Options {
 pub fn supervise(options: &Options) -> anyhow::Result<()> {
     // Ctrl-C at a terminal is for the program that was started there.
     rustix::process::setsid().context("cannot start a session")?;
+    close_inherited_files().context("cannot close inherited files")?;
+    // It would leave the daemon behind. So it stays while that has clients, but starts no other.
+    let is_stopping = Arc::new(AtomicBool::new(false));
+    signal_hook::flag::register(SIGTERM, is_stopping.clone()).context("cannot handle SIGTERM")?;
     if options.node_card.is_some() {
         escape::to_node()?;
     }
@@ -75,6 +85,9 @@ pub fn supervise(options: &Options) -> anyhow::Result<()> {
     loop {
         // One that answers and is no child was left by a supervisor that was killed.
         if !is_running(&mut child) && daemon.servers().is_err() {
+            if is_stopping.load(Relaxed) {
+                return Ok(());
+            }
             child = Some(start(options, &daemon, &log)?);
         }
         thread::sleep(LOOK_EVERY);
@@ -104,6 +117,23 @@ pub fn supervise(options: &Options) -> anyhow::Result<()> {
     }
     // Before the lease, so that whoever waits for that starts a new supervisor.
     Ok(claim.unlock()?)
+}
+
+/// Otherwise a lock or a pipe of whoever came first would be held for as long as anybody uses the daemon.
+#[allow(unsafe_code)]
+fn close_inherited_files() -> io::Result<()> {
+    let names =
+        fs::read_dir("/proc/self/fd")?.map(|entry| Ok(entry?.file_name())).collect::<io::Result<Vec<_>>>()?;
+    let files = names.iter().filter_map(|name| name.to_str()?.parse::<RawFd>().ok());
+    for file in files.filter(|&file| file > libc::STDERR_FILENO) {
+        // SAFETY: neither takes a pointer. Rust opens all its files with FD_CLOEXEC, so nothing here owns this one.
+        unsafe {
+            if libc::fcntl(file, libc::F_GETFD) == 0 {
+                libc::close(file);
+            }
+        }
+    }
+    Ok(())
 }
 
 fn open_log(daemon: &Daemon) -> anyhow::Result<File> {

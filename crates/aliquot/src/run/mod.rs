@@ -8,6 +8,7 @@ use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::path::PathBuf;
 use std::process::{Command, ExitCode};
+use std::str::FromStr;
 
 use aliquot_limits::{MIB, Mode, Policy, Priority, Sharing, env, paths};
 use aliquot_model::{Memory, parse_percent};
@@ -70,8 +71,11 @@ pub fn run(options: &Options) -> ExitCode {
         Err(error) => return fail(error),
     };
     if let Some(mps) = &mps {
-        command.env(env::MPS_PIPES, &mps.pipes);
-        command.env(env::MPS_PRIORITY, options.priority.unwrap_or_default().to_string());
+        let priority = options.priority.or_else(|| inherited(env::PRIORITY)).unwrap_or_default();
+        command.env(env::MPS_PIPES, &mps.pipes).env(env::MPS_PRIORITY, priority.to_string());
+    } else if options.sharing.is_some() && inherited(env::SHARING) == Some(Sharing::Concurrent) {
+        // The program would join the outer run's daemon, with nothing to drain its work when it is stopped.
+        command.env_remove(env::MPS_PIPES).env_remove(env::MPS_PRIORITY);
     }
     let ended = child::supervise(&mut command, signals);
     drop(ledger_dir);
@@ -82,6 +86,11 @@ pub fn run(options: &Options) -> ExitCode {
             if error.kind() == ErrorKind::NotFound { NOT_FOUND } else { NOT_EXECUTABLE }.into()
         }
     }
+}
+
+/// A setting from the environment. The library reports one that is not valid.
+fn inherited<T: FromStr>(name: &str) -> Option<T> {
+    std::env::var(name).ok()?.parse().ok()
 }
 
 fn prepare(options: &Options) -> anyhow::Result<(Command, tempfile::TempDir)> {

@@ -20,7 +20,10 @@ pub struct Joined {
 pub fn join() -> anyhow::Result<Joined> {
     let user = rustix::process::geteuid().as_raw();
     let folder = std::path::absolute(std::env::temp_dir())?.join(format!("aliquot-mps-{user}"));
-    let daemon = Daemon { folder: folder.clone(), control: CONTROL.into() };
+    // The supervisor runs in another folder, where a relative entry of PATH would mean something else.
+    let control = which::which(CONTROL).with_context(|| format!("cannot find {CONTROL} on PATH"))?;
+    let control = std::path::absolute(control)?;
+    let daemon = Daemon { folder: folder.clone(), control: control.clone() };
     let pipes = daemon.pipes();
     ensure!(
         pipes.as_os_str().len() <= LONGEST_PATH,
@@ -41,13 +44,8 @@ pub fn join() -> anyhow::Result<Joined> {
 
     let lease = daemon.lease()?;
     if !daemon.is_supervised()? {
-        let options = Options {
-            folder,
-            control: CONTROL.into(),
-            linger_seconds: LINGER_SECONDS,
-            node_card: None,
-            libraries: None,
-        };
+        let options =
+            Options { folder, control, linger_seconds: LINGER_SECONDS, node_card: None, libraries: None };
         // It outlives this process, so nobody here waits for it.
         options.command(&daemon)?.env_remove("LD_PRELOAD").spawn().context("cannot start MPS")?;
     }

@@ -37,12 +37,25 @@ pub fn elastic_heap() -> Option<&'static Heap> {
 /// Makes the call that starts CUDA. A concurrent process must then be a client of MPS.
 pub fn start_cuda(container: &'static Container, call: impl FnOnce() -> Status) -> Result<(), Status> {
     container.join()?;
-    call().result()?;
+    call().result().inspect_err(|&status| explain_refusal(status))?;
     if container.limits.is_concurrent {
         container.check_sharing(0)?;
         signals::start_delaying(container)?;
     }
     Ok(())
+}
+
+fn explain_refusal(status: Status) {
+    match status {
+        Status::MPS_SERVER_NOT_READY => report!(
+            Error,
+            "MPS takes no new client now; after a fault, all of the card's concurrent programs must exit first"
+        ),
+        Status::MPS_MAX_CLIENTS_REACHED => {
+            report!(Error, "the card has as many concurrent processes as MPS takes")
+        }
+        _ => {}
+    }
 }
 
 #[cold]

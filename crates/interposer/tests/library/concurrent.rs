@@ -1,25 +1,27 @@
 //! Programs under `aliquot run --sharing concurrent`, with the simulated MPS daemon.
 
-use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::process::Command;
-use std::time::Duration;
-use std::{env, fs, thread};
-
-use rustix::net::sockopt::socket_peercred;
-use rustix::process::{Signal, kill_process};
+use std::{env, fs};
 
 use crate::machine::{CARD, Machine, eventually, provided};
-use crate::puppet::{OUT_OF_MEMORY, Puppet};
+use crate::puppet::Puppet;
 
 const CONNECTION_FAILED: i64 = 805;
 const RPC_FAILURE: i64 = 806;
 const SERVER_NOT_READY: i64 = 807;
 
-fn command(machine: &Machine, flags: &str) -> Command {
+pub fn command(machine: &Machine, flags: &str) -> Command {
+    let mut command = run(machine, flags);
+    command.arg(machine.puppet);
+    command
+}
+
+/// Lacks the program to run.
+pub fn run(machine: &Machine, flags: &str) -> Command {
     let dist = provided("ALIQUOT_TEST_DIST");
     let mut command = Command::new(dist.join("aliquot"));
-    command.args(["run", "--sharing", "concurrent"]).args(flags.split_whitespace()).arg(machine.puppet);
+    command.args(["run", "--sharing", "concurrent"]).args(flags.split_whitespace());
     let path = format!("{}:{}", dist.join("sim").display(), env::var("PATH").unwrap());
     command.envs(machine.rig.env()).env("PATH", path);
     command.env("TMPDIR", machine.rig.dir()).env("ALIQUOT_CARDS_DIR", machine.rig.dir());
@@ -33,7 +35,7 @@ pub fn start(machine: &Machine, flags: &str) -> Puppet {
 }
 
 /// The pipes of the daemon that `aliquot run` has started.
-fn pipes(machine: &Machine) -> PathBuf {
+pub fn pipes(machine: &Machine) -> PathBuf {
     let mut folders =
         fs::read_dir(machine.rig.dir()).unwrap().map(|entry| entry.unwrap().path().join("pipes"));
     folders.find(|path| path.exists()).unwrap()
@@ -49,38 +51,6 @@ pub fn join(machine: &Machine, container: &str, settings: &str) -> Puppet {
 pub fn assert_works(puppet: &mut Puppet) {
     puppet.must("spin 20000");
     puppet.must("synchronize");
-}
-
-#[test]
-#[ignore = "needs `make test-crates`"]
-fn programs_share_one_daemon_keep_their_limits_and_leave_none_behind() {
-    let machine = Machine::new(CARD);
-    let mut puppets = ["1Gi", "2Gi"].map(|size| Puppet::new(command(&machine, &format!("--gpumem {size}"))));
-    for (puppet, mib) in puppets.iter_mut().zip([1024, 2048]) {
-        puppet.must("start 0");
-        assert_eq!(puppet.status(&format!("take plain {mib}")), OUT_OF_MEMORY);
-        puppet.must("take plain 512");
-    }
-    let socket = pipes(&machine).join("control");
-    assert!(UnixStream::connect(&socket).is_ok());
-    assert!(puppets.into_iter().all(Puppet::exits_cleanly));
-    eventually("the daemon quits", || UnixStream::connect(&socket).is_err());
-    assert_works(&mut start(&machine, ""));
-}
-
-#[test]
-#[ignore = "needs `make test-crates`"]
-fn a_daemon_that_is_slow_to_answer_is_not_taken_to_have_no_clients() {
-    let machine = Machine::new(CARD);
-    let first = start(&machine, "");
-    let mut client = join(&machine, "a", "");
-    let daemon = socket_peercred(UnixStream::connect(pipes(&machine).join("control")).unwrap()).unwrap().pid;
-    assert!(first.exits_cleanly());
-    kill_process(daemon, Signal::STOP).unwrap();
-    // Longer than the supervisor waits for an answer.
-    thread::sleep(Duration::from_secs(7));
-    kill_process(daemon, Signal::CONT).unwrap();
-    (0..25).for_each(|_| assert_works(&mut client));
 }
 
 #[test]
@@ -174,7 +144,9 @@ fn sigkill_in_mid_kernel_ends_the_work_of_concurrent_programs_alone() {
     killed.signal(libc::SIGKILL);
     eventually("the neighbour fails", || neighbour.status("synchronize") == RPC_FAILURE);
     assert_works(&mut time_sliced);
-    assert_eq!(Puppet::new(command(&machine, "")).status("init"), SERVER_NOT_READY);
+    let mut refused = Puppet::new(command(&machine, ""));
+    assert_eq!(refused.status("init"), SERVER_NOT_READY);
+    assert!(refused.errors().contains("must exit first"), "{}", refused.errors());
     drop(neighbour);
     eventually("the server takes clients again", || {
         Puppet::new(command(&machine, "")).status("start 0") == 0

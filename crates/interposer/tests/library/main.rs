@@ -4,6 +4,7 @@
 //! It leaves out those named `as_root_*` for a user who cannot make namespaces.
 
 mod concurrent;
+mod concurrent_daemon;
 mod concurrent_shares;
 mod elastic;
 mod finding;
