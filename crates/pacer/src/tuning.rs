@@ -135,6 +135,8 @@ pub const REST: Nanos = 2 * CONCURRENT_PERIOD;
 /// the second figure.
 pub const BEHIND: Nanos = 20 * MILLISECOND;
 pub const LONGEST_LAG: Nanos = SECOND;
+/// Urgent requests use up their allowance only while a rival is this far behind.
+pub const FAR_BEHIND: Nanos = 2 * BEHIND;
 /// Progress beyond the entitlement is remembered up to this much, or for this much wall time if made during a turn.
 pub const MOST_AHEAD: Nanos = 20 * MILLISECOND;
 pub const LONGEST_LEAD: Nanos = 3 * SECOND;

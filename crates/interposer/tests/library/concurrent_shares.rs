@@ -1,9 +1,10 @@
 //! Shares under the simulated MPS, where the card is split evenly unless somebody gives way. The bounds are loose:
 //! the pacer's own tests hold it to two points in simulated time.
 
-use std::fs;
 use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::PathBuf;
+use std::time::Duration;
+use std::{fs, thread};
 
 use crate::concurrent::{self, assert_works};
 use crate::machine::{CARD, Machine, UUID, eventually};
@@ -43,11 +44,12 @@ impl Mps {
         fs::read(board_path(&self.machine)).unwrap()[8..24] == [0; 16]
     }
 
-    /// Launches a kernel of 0.3 s at high priority, until the process has the right of way for it.
+    /// Launches a kernel of 60 ms at high priority after a rest, until the process has the right of way for it.
     fn request(&self, urgent: &mut Puppet) {
         eventually("a request has the card", || {
             urgent.must("synchronize");
-            urgent.must("spin 300000");
+            thread::sleep(Duration::from_millis(200));
+            urgent.must("spin 60000");
             !self.is_free()
         });
     }

@@ -1,4 +1,4 @@
-//! For how long a process of high priority may yet keep the others off the card. It earns that at its share.
+//! For how long a process of high priority may yet keep others from their shares. It earns that at its own.
 
 use super::entitlement::{Entitlement, WHOLE};
 use crate::tuning::{ALLOWANCE_SAVED, LONGEST_URGENCY};

@@ -12,7 +12,9 @@ pub(super) struct Span<'a> {
     pub length: Nanos,
     /// The part of that with work in flight.
     pub busy: Nanos,
-    /// Apart from those requests, no other process was on the card.
+    /// Its time with work in flight, during those requests too.
+    pub in_flight: Nanos,
+    /// No other process was on the card.
     pub is_clear: bool,
     /// The others were kept off, so the process pays for its idle time as well.
     pub is_turn: bool,
@@ -67,7 +69,7 @@ impl ProgressMeter {
         }
         let unknown = if span.is_turn && !self.knows_kernels { span.busy - measured } else { 0 };
         self.advance = self.advance.saturating_add(measured + unknown);
-        self.busy = self.busy.saturating_add(span.busy + span.busy / 8 - measured);
+        self.busy = self.busy.saturating_add(span.in_flight + span.in_flight / 8 - measured);
         let alone = self.solo.of(span.finished);
         let estimated = if span.finished.is_empty() {
             0

@@ -5,7 +5,8 @@ use super::board::Seat;
 use super::deficit::Rivalry;
 use super::entitlement::Entitlement;
 use super::progress::{Progress, Span};
-use crate::tuning::{CONCURRENT_PERIOD, FRESH, REST};
+use super::turns::Turn;
+use crate::tuning::{CONCURRENT_PERIOD, FAR_BEHIND, FRESH, REST};
 use crate::{Costs, Load, Nanos, Qos};
 
 /// What a step saw, for the next to compare with.
@@ -14,6 +15,8 @@ pub(super) struct Moment {
     pub now: Nanos,
     pub in_flight: bool,
     wants: bool,
+    /// Its cap holds a launch back.
+    is_gated: bool,
     pub has_rivals: bool,
     pub is_clear: bool,
     own_requests: Nanos,
@@ -41,6 +44,7 @@ impl Arbiter {
             now,
             in_flight: load.in_flight,
             wants: load.in_flight || load.waiting,
+            is_gated: load.waiting && !is_open,
             has_rivals,
             is_clear: !has_rivals || self.turn.clear_since().is_some(),
             own_requests,
@@ -71,11 +75,14 @@ impl Arbiter {
         // After a longer gap the process may have been frozen, and nothing is known of the card.
         let (gap, is_heard) = (elapsed.min(FRESH), elapsed < FRESH);
         let length = self.less_requests(gap, moment.others_requests.wrapping_sub(last.others_requests));
+        // A kernel runs on into a request, for nobody knows how long, so such a span times nothing.
+        let is_clear = last.is_clear && moment.is_clear && length == gap;
         let span = Span {
             now: moment.now,
             length,
             busy: part_of(length, last.in_flight, moment.in_flight),
-            is_clear: last.is_clear && moment.is_clear && is_heard && self.last.is_some(),
+            in_flight: part_of(gap, last.in_flight, moment.in_flight),
+            is_clear: is_clear && is_heard && self.last.is_some(),
             is_turn: self.turn.is_own(),
             is_capped: !qos.borrows(),
             is_timing: self.is_timing_due,
@@ -98,12 +105,28 @@ impl Arbiter {
         // A cap must hold even for kernels that are always new, and so never timed.
         let is_blind = is_counted && span.is_capped && !self.meter.knows_kernels && self.turn.is_nobodys();
         let total = (progress.measured + progress.estimated).max(if is_blind { span.busy } else { 0 });
+        // A process that is held only seems to be within its share.
+        let is_held = !self.allowance.is_urgent && matches!(self.turn, Turn::Others { .. });
+        let unheld = if is_held { gap - wanted } else { gap };
         // An idle process steps seldom, and its first step after that has no gap.
-        let earning = if self.last.is_some() { gap } else { FRESH };
-        // Work beside idle peers counts too, or a busy process would hold up each one that wakes.
-        let used = total + progress.withheld;
+        let earning = if self.last.is_some() { unheld } else { FRESH };
+        let used = self.allowance_used(moment, total + progress.withheld);
         self.allowance.settle(earning, used, qos, entitled, moment.in_flight);
         total
+    }
+
+    /// What a span takes from the allowance, if the process had the card for so long in it.
+    fn allowance_used(&self, moment: Moment, had: Nanos) -> Nanos {
+        // Work beside idle peers counts too, or a busy process would hold up each one that wakes.
+        if !self.allowance.is_urgent || !moment.has_rivals {
+            return had;
+        }
+        if self.rivals(moment.now).any(|rival| rival.urgent) {
+            // Requests that overlap are each charged in full, so one that has met its cap goes back to estimates.
+            return if moment.is_gated { Nanos::MAX } else { had };
+        }
+        // Much of a request can be a wait for a rival's kernel, which takes nothing from that rival.
+        if self.rivals(moment.now).any(|rival| rival.claim >= Some(FAR_BEHIND)) { had } else { 0 }
     }
 
     /// Takes the others' requests off the time between two steps. They are counted late, and may not fit into it.

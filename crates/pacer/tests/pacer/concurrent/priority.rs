@@ -32,3 +32,46 @@ fn high_priority_takes_nothing_of_a_neighbours_share() {
         assert!(got[0] >= 0.08 * alone && got[1] >= 88.0, "{got:.1?}");
     }
 }
+
+fn served_every(milliseconds: Nanos, tenant: usize, qos: Option<Qos>) -> Program {
+    Program { pause: Some(milliseconds * MILLISECOND), ..program(Small, tenant, high(qos)) }
+}
+
+/// The neighbour's kernel runs on into each request.
+#[test]
+fn urgent_requests_do_not_lift_a_neighbours_cap() {
+    for (capped, share, servers) in
+        [(Products, 60, 1), (Products, 30, 1), (Training, 40, 2), (Products, 40, 2)]
+    {
+        let mut programs = vec![program(capped, 0, qos(share, Force))];
+        programs.extend((1..=servers).map(|tenant| served_every(3, tenant, qos(30, Burst))));
+        let got = percents(&programs, 3000, 12_000, 1)[0];
+        assert!((got - f64::from(share)).abs() <= 3.0, "{capped:?}: {got:.1} for {share}");
+    }
+}
+
+#[test]
+fn a_wait_for_a_neighbours_kernel_does_not_cost_a_light_tenant_its_urgency() {
+    for (pause, share) in [(3, 40), (8, 20), (15, 10)] {
+        let programs =
+            [served_every(pause, 0, qos(share, Burst)), program(Products, 1, qos(100 - share, Burst))];
+        let outcomes = simulate(&programs, 15_000, 1);
+        let (slowest, neighbour) =
+            (outcomes[0].slowest_percentile(3 * SECOND), outcomes[1].percent(3000, 15_000));
+        assert!(
+            slowest <= 4 * MILLISECOND && neighbour >= f64::from(98 - share),
+            "{slowest} ns and {neighbour:.1}"
+        );
+    }
+}
+
+#[test]
+fn busy_tenants_that_all_have_high_priority_get_their_shares() {
+    let cases: [&[(Model, u8)]; 3] =
+        [&[(Products, 20); 4], &[(Training, 20); 4], &[(Small, 25), (Products, 75)]];
+    for (tenants, policy) in cases.into_iter().flat_map(|tenants| [(tenants, Burst), (tenants, Force)]) {
+        let start = |(tenant, &(model, share))| program(model, tenant, high(qos(share, policy)));
+        let got = percents(&Vec::from_iter(tenants.iter().enumerate().map(start)), 3000, 15_000, 1);
+        assert!(have_shares(&got, tenants), "{got:.1?} for {tenants:?} under {policy}");
+    }
+}
