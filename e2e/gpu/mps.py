@@ -35,9 +35,11 @@ class Card:
     def __init__(self, pipes: str) -> None:
         self.pipes, self.folder = pipes, new_cards_folder()
 
-    def start(self, name: str, percent: int, policy: str = "burst") -> Load:
-        load = Load(name, percent, policy)
+    def start(self, name: str, percent: int, policy: str = "burst", high_priority: bool = False) -> Load:
+        load = Load(name, percent, policy, high_priority)
         load.variables = limits(20480, percent, policy, ALIQUOT_CARDS_DIR=self.folder, ALIQUOT_SHARING="concurrent")
+        if high_priority:
+            load.variables["CUDA_TASK_PRIORITY"] = "0"
         return self.spawn(load)
 
     def start_plain(self, name: str) -> Load:
@@ -54,7 +56,10 @@ class Card:
 
 
 def describe(loads: tuple[Load, ...]) -> str:
-    return " + ".join(f"{load.name} {load.share}{' capped' * (load.policy == 'force')}" for load in loads)
+    return " + ".join(
+        f"{load.name} {load.share}{' capped' * (load.policy == 'force')}{' high' * load.high_priority}"
+        for load in loads
+    )
 
 
 def check_shares(*loads: Load) -> None:
@@ -66,11 +71,20 @@ def check_shares(*loads: Load) -> None:
     check(describe(loads), passed, f"{figures}; pacing took {pacing():.1%} of a core")
 
 
+def check_cap_beside_server(capped: Load, server: Load) -> None:
+    """The server is light, and so has no share to reach."""
+    got, served = percents((capped, server))
+    check(describe((capped, server)), abs(got - (capped.share or 0)) <= CAP_WITHIN, f"{got:.1f} + {served:.1f}")
+
+
 def measure(card: Card) -> None:
     small = {name: card.start(name, 25) for name in ("one_image", "training", "products", "long")}
     large = {name: card.start(name, 75) for name in ("one_image", "training", "products")}
     capped = [card.start("products", percent, "force") for percent in (25, 60)]
     capped.append(card.start("training", 60, "force"))
+    busy_and_high = card.start("long", 25, high_priority=True)
+    server = card.start("one_image", 40, high_priority=True)
+    server.pause = 0.003
     plain = card.start_plain("one_image")
     share.get_ready()
 
@@ -87,6 +101,9 @@ def measure(card: Card) -> None:
     check_shares(capped[0], large["one_image"])
     check_shares(capped[1], small["training"])
     check_shares(capped[2], small["products"])
+    check_shares(busy_and_high, large["products"])
+    check_cap_beside_server(capped[1], server)
+    check_cap_beside_server(capped[2], server)
     unseated = [load for load in share.started if "takes turns" in load.tenant.errors.read_text()]
     check("all had a seat at the board", not unseated, " ".join(load.tenant.last_words() for load in unseated))
 
