@@ -27,8 +27,11 @@ pub(super) struct SoloTimes {
     table: Vec<Timed>,
     /// The busy time since a batch last finished, if the card has been clear ever since.
     batch_time: Option<Nanos>,
-    /// What the last batch that was timed took.
-    last_batch: Nanos,
+    /// Batches that are to be learnt together with the next, and their time.
+    deferred: Vec<Finished>,
+    deferred_time: Nanos,
+    /// About the longest that a batch has lately taken.
+    longest_batch: Nanos,
     trust: Trust,
     round: Round,
     /// The time that has been learnt from since the older runs last lost weight.
@@ -74,12 +77,13 @@ impl SoloTimes {
 
     /// Whether its kernels end often enough for a short round to say anything.
     pub fn can_check_briefly(&self) -> bool {
-        self.last_batch < LATER_TIMING / 2
+        self.longest_batch < LATER_TIMING / 2
     }
 
     /// Other processes have been on the card.
     pub fn interrupt(&mut self) {
-        self.batch_time = None;
+        (self.batch_time, self.deferred_time) = (None, 0);
+        self.deferred.clear();
     }
 
     /// Notes busy time with a clear card, in which `batch` finished. Gives that batch's time, if all of it was seen.
@@ -98,8 +102,8 @@ impl SoloTimes {
             Trust::Drifted => 2 * LATER_TIMING,
             Trust::Unknown => FIRST_TIMING,
         };
-        // A round goes on until it has timed something, which takes the end of one kernel and the whole of the next.
-        let extra = if self.round.seen == 0 { 3 * self.last_batch } else { 0 };
+        // A round goes on until it has timed a long batch, which takes the end of one kernel and the whole of the next.
+        let extra = if self.round.seen <= self.longest_batch / 2 { 3 * self.longest_batch } else { 0 };
         if self.round.length < length + extra {
             return;
         }
@@ -144,8 +148,26 @@ impl SoloTimes {
         self.table.iter_mut().for_each(|timed| timed.runs = 0);
     }
 
+    /// A batch that is far quicker than its timings may have been given a part of its neighbour's time. Correcting
+    /// it alone would make their sum wrong, so it waits for the next.
     pub fn learn(&mut self, batch: &[Finished], time: Nanos) {
-        self.last_batch = time;
+        let mut merged = core::mem::take(&mut self.deferred);
+        let time = time + core::mem::take(&mut self.deferred_time);
+        if merged.try_reserve(batch.len()).is_err() {
+            return;
+        }
+        merged.extend_from_slice(batch);
+        if time < LATER_TIMING / 2 && 4 * time < self.of(&merged) {
+            self.deferred_time = time;
+        } else {
+            self.add(&merged, time);
+            merged.clear();
+        }
+        self.deferred = merged;
+    }
+
+    fn add(&mut self, batch: &[Finished], time: Nanos) {
+        self.longest_batch = time.max(self.longest_batch - self.longest_batch / 8);
         self.round.seen += time;
         self.round.expected += self.of(batch);
         let total: Nanos = batch.iter().map(|&(_, rough)| rough).sum();
@@ -175,5 +197,45 @@ impl SoloTimes {
             self.table.insert(place, Timed { kernel, mean: 0, runs: 0 });
         }
         self.table.get_mut(found.unwrap_or_else(|place| place))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{MICROSECOND, MILLISECOND, SECOND};
+
+    /// A fill and then a product of 44 ms, as cuBLAS launches them. Their rough costs are from a crowded start.
+    fn timed_step() -> (SoloTimes, [Finished; 2]) {
+        let step = [(Kernel::new(1, 1), 16 * MILLISECOND), (Kernel::new(2, 1), 28 * MILLISECOND)];
+        let mut solo = SoloTimes::default();
+        (0..3).for_each(|_| solo.learn(&step, 44 * MILLISECOND));
+        solo.count_round(0, FIRST_TIMING, false);
+        (solo, step)
+    }
+
+    #[test]
+    fn seeing_the_quick_part_of_a_step_alone_leaves_the_steps_time_as_it_was() {
+        let (mut solo, step) = timed_step();
+        for _ in 0..10 {
+            solo.learn(&step[..1], 500 * MICROSECOND);
+            solo.interrupt();
+        }
+        assert_eq!(solo.of(&step), 44 * MILLISECOND);
+        solo.learn(&step[..1], 500 * MICROSECOND);
+        solo.learn(&step[1..], 43_500 * MICROSECOND);
+        assert_eq!(solo.of(&step), 44 * MILLISECOND);
+    }
+
+    #[test]
+    fn a_check_goes_on_until_it_has_seen_the_long_part() {
+        let (mut solo, step) = timed_step();
+        let (now, interval) = (20 * SECOND, 10 * SECOND);
+        solo.learn(&[(Kernel::new(3, 1), MILLISECOND)], 500 * MICROSECOND);
+        solo.count_round(now, 2 * LATER_TIMING, false);
+        assert!(solo.is_due(now, interval) && !solo.can_check_briefly());
+        solo.learn(&step, 44 * MILLISECOND);
+        solo.count_round(now, 44 * MILLISECOND, false);
+        assert!(!solo.is_due(now, interval));
     }
 }
