@@ -49,6 +49,11 @@ fn program(model: Model, tenant: usize, qos: Option<Qos>) -> Program {
     }
 }
 
+/// A server that pauses for so long after each request.
+fn light(pause_ms: Nanos, tenant: usize, qos: Option<Qos>) -> Program {
+    Program { pause: Some(pause_ms * MILLISECOND), ..program(Small, tenant, qos) }
+}
+
 fn percents(programs: &[Program], from_ms: usize, to_ms: usize, seed: u64) -> Vec<f64> {
     simulate(programs, to_ms, seed).iter().map(|outcome| outcome.percent(from_ms, to_ms)).collect()
 }
@@ -154,7 +159,7 @@ fn a_neighbour_keeps_little_beyond_its_share_while_a_graph_is_short_of_its_own()
 
 #[test]
 fn a_busy_graph_does_not_stall_a_light_neighbour_that_is_within_its_share() {
-    let server = Program { pause: Some(20 * MILLISECOND), ..program(Small, 1, qos(10, Burst)) };
+    let server = light(20, 1, qos(10, Burst));
     let outcomes = simulate(&[program(Graph, 0, qos(90, Burst)), server], 15_000, 1);
     let slowest = outcomes[1].slowest_percentile(SECOND);
     assert!(slowest < 45 * MILLISECOND, "{slowest} ns");

@@ -54,6 +54,16 @@ impl Scene {
         self.advance(0)
     }
 
+    /// The mover has gone, and all that its quota leaves is kept for its replacement.
+    fn with_kept_quota() -> Self {
+        let mut scene = Self::new();
+        scene.world.delete(&scene.big);
+        scene.world.quota("q", json!({"hard": {"nvidia.com/gpumem": "8000"}}));
+        scene.evict_for(Goal::FreeCard { node: None, index: None });
+        scene.world.delete(&scene.mover);
+        scene
+    }
+
     /// Takes a plan up to where the mover is terminating.
     fn evict_for(&mut self, goal: Goal) {
         assert_eq!(self.adopt(self.plan(goal)), ["web-1"]);
@@ -294,11 +304,7 @@ fn the_quota_that_a_moved_pod_frees_is_kept_for_its_replacement() {
 
 #[test]
 fn a_pod_that_waits_for_kept_quota_is_requeued_when_that_is_given_up_and_not_before() {
-    let mut scene = Scene::new();
-    scene.world.delete(&scene.big);
-    scene.world.quota("q", json!({"hard": {"nvidia.com/gpumem": "8000"}}));
-    scene.evict_for(Goal::FreeCard { node: None, index: None });
-    scene.world.delete(&scene.mover);
+    let mut scene = Scene::with_kept_quota();
     let older = scene.world.queue(pod("older", 1000));
     for _ in 0..3 {
         assert!(scene.world.refusal(&older).reason.is_quota());
@@ -310,11 +316,7 @@ fn a_pod_that_waits_for_kept_quota_is_requeued_when_that_is_given_up_and_not_bef
 
 #[test]
 fn a_resize_cannot_take_the_quota_that_a_moved_pod_frees() {
-    let mut scene = Scene::new();
-    scene.world.delete(&scene.big);
-    scene.world.quota("q", json!({"hard": {"nvidia.com/gpumem": "8000"}}));
-    scene.evict_for(Goal::FreeCard { node: None, index: None });
-    scene.world.delete(&scene.mover);
+    let mut scene = Scene::with_kept_quota();
     scene.world.watch(with(scene.fixed, &["metadata", "annotations", "nvidia.com/gpumem"], "5000"));
     let resizes = scene.world.wait(1).resizes;
     assert!(matches!(resizes[..], [Resize::Refused { reason: ResizeReason::Quota(..), .. }]), "{resizes:?}");
