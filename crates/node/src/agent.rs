@@ -38,7 +38,8 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let (node_sender, node) = watch::channel(None);
     let (pods_sender, pods) = watch::channel(None);
     service.spawn("node", cluster::follow_node(client.clone(), node_name.clone(), node_sender.clone()));
-    let follow_pods = cluster::follow_pods(client.clone(), node_name.clone(), pods_sender);
+    // The last pods to be admitted need their grants.
+    service.spawn_supporting("pods", cluster::follow_pods(client.clone(), node_name.clone(), pods_sender));
 
     let (settings_sender, settings) = watch::channel(None);
     let follower = SettingsFollower {
@@ -102,13 +103,8 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     };
     let sweeper = Sweeper { files: provisioner, client, node_name: node_name.clone() };
     let stop = service.shutdown().requested();
-    // The last pods to be admitted need their grants, so the pods are followed until the very end.
-    service.spawn_draining("device plugin", async {
-        tokio::select! {
-            served = serve(registration, publisher, sweeper, options.daemon_set, stop) => served,
-            failed = follow_pods => failed,
-        }
-    });
+    service
+        .spawn_draining("device plugin", serve(registration, publisher, sweeper, options.daemon_set, stop));
 
     let config = Config {
         node_name,

@@ -5,7 +5,7 @@
 //!
 //! 1. [`Service::start`] sets up the logs and takes the status port.
 //! 2. [`Service::registry`], [`Service::readiness`] and [`Service::events`] hand out what tasks report to.
-//! 3. [`Service::spawn`] and [`Service::spawn_draining`] start the tasks.
+//! 3. [`Service::spawn`], [`Service::spawn_draining`] and [`Service::spawn_supporting`] start the tasks.
 
 mod deletion;
 mod events;

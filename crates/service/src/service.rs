@@ -17,10 +17,13 @@ use crate::{Events, ReaderToken, Readiness, ServiceOptions, Shutdown, logs};
 /// Well inside a pod's default grace period of 30 s.
 const DRAIN_LIMIT: Duration = Duration::from_secs(15);
 
+type Tasks = JoinSet<(&'static str, anyhow::Result<()>)>;
+
 /// A long-running process: its tasks, probes and metrics.
 pub struct Service {
     name: &'static str,
-    tasks: JoinSet<(&'static str, anyhow::Result<()>)>,
+    tasks: Tasks,
+    supporting: Tasks,
     stop: watch::Sender<bool>,
     signals: [Signal; 2],
     listener: TcpListener,
@@ -44,7 +47,8 @@ impl Service {
         info!(service = name, version, status = %listener.local_addr()?, "starting");
         Ok(Self {
             name,
-            tasks: JoinSet::new(),
+            tasks: Tasks::new(),
+            supporting: Tasks::new(),
             stop: watch::Sender::new(false),
             signals,
             listener,
@@ -82,7 +86,7 @@ impl Service {
     /// Starts posting events. It needs the right to `create` `events` in the core API group.
     pub fn events(&mut self, client: kube::Client) -> Events {
         let (events, poster) = Events::new(client, self.name);
-        self.spawn("events", poster);
+        self.spawn_supporting("events", poster);
         events
     }
 
@@ -114,6 +118,16 @@ impl Service {
         self.tasks.spawn(async move { (name, task.await) });
     }
 
+    /// Runs a task that should never end, and that draining tasks rely on, such as a watch. It outlives them,
+    /// so that their last answers are not given from a frozen cache.
+    pub fn spawn_supporting(
+        &mut self,
+        name: &'static str,
+        task: impl Future<Output = anyhow::Result<()>> + Send + 'static,
+    ) {
+        self.supporting.spawn(async move { (name, task.await) });
+    }
+
     /// Serves the status port until a signal arrives, which is success, or a task ends, which is not.
     pub async fn run(self) -> anyhow::Result<()> {
         let own_routes = self.routes.layer(axum::Extension(self.reader_token.clone()));
@@ -125,16 +139,14 @@ impl Service {
             conditions: self.conditions,
         };
         let routes = status::routes(status).merge(own_routes);
-        let (mut tasks, [mut terminate, mut interrupt]) = (self.tasks, self.signals);
+        let (mut tasks, mut supporting) = (self.tasks, self.supporting);
+        let [mut terminate, mut interrupt] = self.signals;
         let supervise = async {
             let outcome = tokio::select! {
                 _ = terminate.recv() => Ok(()),
                 _ = interrupt.recv() => Ok(()),
-                Some(ended) = tasks.join_next() => Err(match ended {
-                    Ok((name, Ok(()))) => anyhow!("the task {name:?} ended"),
-                    Ok((name, Err(error))) => error.context(format!("the task {name:?} failed")),
-                    Err(error) => anyhow!("a task panicked: {error}"),
-                }),
+                failure = first_end(&mut tasks) => Err(failure),
+                failure = first_end(&mut supporting) => Err(failure),
             };
             info!("stopping");
             self.stop.send_replace(true);
@@ -159,10 +171,63 @@ pub async fn listen(address: SocketAddr) -> anyhow::Result<TcpListener> {
     TcpListener::bind(&candidates[..]).await.with_context(|| format!("cannot listen on {address}"))
 }
 
-async fn drain(tasks: &mut JoinSet<(&'static str, anyhow::Result<()>)>) {
+/// Waits for a task to end, which is a failure until the service stops.
+async fn first_end(tasks: &mut Tasks) -> anyhow::Error {
+    match tasks.join_next().await {
+        Some(Ok((name, Ok(())))) => anyhow!("the task {name:?} ended"),
+        Some(Ok((name, Err(error)))) => error.context(format!("the task {name:?} failed")),
+        Some(Err(error)) => anyhow!("a task panicked: {error}"),
+        None => std::future::pending().await,
+    }
+}
+
+async fn drain(tasks: &mut Tasks) {
     while let Some(ended) = tasks.join_next().await {
         if let Ok((task, Err(error))) = ended {
             warn!(task, error = format!("{error:#}"), "a task failed while stopping");
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::future::pending;
+
+    use tokio::sync::oneshot;
+
+    use super::*;
+    use crate::LogFormat;
+
+    #[tokio::test]
+    async fn a_draining_task_outlives_plain_ones_and_keeps_its_support() {
+        let options = ServiceOptions {
+            status_address: (Ipv4Addr::LOCALHOST, 0).into(),
+            reader_token_file: "unread".into(),
+            log_format: LogFormat::Text,
+            log_level: "off".into(),
+        };
+        let mut service = Service::start("test", &options).await.unwrap();
+        let (plain_lives, plain_ended) = oneshot::channel::<()>();
+        let (ask, asked) = oneshot::channel();
+        let (answer, answered) = oneshot::channel();
+        let (report, mut reported) = oneshot::channel();
+        service.spawn("plain", async move {
+            let _held = plain_lives;
+            pending().await
+        });
+        service.spawn_supporting("support", async move {
+            answer.send(asked.await?).ok();
+            pending().await
+        });
+        service.spawn_draining("draining", async move {
+            plain_ended.await.ok();
+            ask.send("still there").ok();
+            report.send(answered.await?).ok();
+            Ok(())
+        });
+        service.spawn_supporting("faulty", async { Ok(()) });
+
+        assert_eq!(service.run().await.unwrap_err().to_string(), r#"the task "faulty" ended"#);
+        assert_eq!(reported.try_recv(), Ok("still there"));
     }
 }

@@ -83,9 +83,12 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     if !options.no_cluster {
         let client = client().await?;
         let listed = service.readiness("the list of LimitRanges");
-        service.spawn("LimitRanges", cache.clone().follow(client.clone(), listed, Cache::on_limit_range));
+        service.spawn_supporting(
+            "LimitRanges",
+            cache.clone().follow(client.clone(), listed, Cache::on_limit_range),
+        );
         let listed = service.readiness("the list of nodes");
-        service.spawn("nodes", cache.clone().follow(client, listed, Cache::on_node));
+        service.spawn_supporting("nodes", cache.clone().follow(client, listed, Cache::on_node));
     }
     let rules = Rules {
         names: options.resource_names.unwrap_or_default(),

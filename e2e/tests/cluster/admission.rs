@@ -217,23 +217,70 @@ fn a_manifest_that_admission_rewrote_can_be_applied_again() {
     assert_refused(apply("8Gi", "/b.so"), "is invalid");
 }
 
-#[test]
-fn only_gpu_pods_are_held_back_while_the_webhook_is_down() {
-    struct Down<'a>(&'a Cluster, String);
-    impl Drop for Down<'_> {
-        fn drop(&mut self) {
-            self.0.kubectl(&["scale", "-n", SYSTEM_NAMESPACE, "deployment", WEBHOOK, "--replicas", &self.1]);
-            self.0.control(&["ready"]);
-        }
+/// Stops every replica of the webhook, and brings them back when it is dropped.
+struct Down<'a> {
+    cluster: &'a Cluster,
+    replicas: String,
+}
+
+impl<'a> Down<'a> {
+    fn begin(cluster: &'a Cluster) -> Self {
+        let deployment = cluster.get(&["-n", SYSTEM_NAMESPACE, "deployment", WEBHOOK]);
+        let down = Self { cluster, replicas: deployment["spec"]["replicas"].to_string() };
+        down.scale("0");
+        down
     }
 
+    fn scale(&self, replicas: &str) {
+        self.cluster.kubectl(&[
+            "scale",
+            "-n",
+            SYSTEM_NAMESPACE,
+            "deployment",
+            WEBHOOK,
+            "--replicas",
+            replicas,
+        ]);
+    }
+}
+
+impl Drop for Down<'_> {
+    fn drop(&mut self) {
+        self.scale(&self.replicas);
+        self.cluster.control(&["ready"]);
+    }
+}
+
+#[test]
+fn a_stopping_replica_still_learns_of_a_limit_range() {
+    let cluster = Cluster::exclusive();
+    let limits = json!([{"type": "Container", "max": {"nvidia.com/gpumem": "8Gi"}}]);
+    let range = json!({"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "gpus"}, "spec": {"limits": limits}});
+    // A replica answers for only a few seconds after its signal, which a slow machine may miss.
+    eventually("a stopping replica to refuse a pod above the cap", || {
+        let namespace = cluster.namespace("stopping");
+        let replicas = cluster.service_pods("webhook");
+        let _down = Down::begin(&cluster);
+        for pod in &replicas {
+            let logs = ["logs", "-n", SYSTEM_NAMESPACE, pod["metadata"]["name"].as_str().unwrap()];
+            eventually("the replica to get its signal", || match cluster.try_kubectl(&logs) {
+                Ok(log) if !log.contains("stopping") => Err(log),
+                _ => Ok(()),
+            });
+        }
+        namespace.try_create(&range).unwrap();
+        let too_large = idle("p").slice(40_000, 0);
+        let refusal = eventually("a refusal", || try_admit(&namespace, &too_large).err().ok_or("admitted"));
+        if refusal.contains("LimitRange allows at most 8192") { Ok(()) } else { Err(refusal) }
+    });
+}
+
+#[test]
+fn only_gpu_pods_are_held_back_while_the_webhook_is_down() {
     let cluster = Cluster::exclusive();
     let namespace = cluster.namespace("down");
     namespace.submit([waiting("tenant")]);
-    let replicas =
-        cluster.get(&["-n", SYSTEM_NAMESPACE, "deployment", WEBHOOK])["spec"]["replicas"].to_string();
-    let _down = Down(&cluster, replicas);
-    cluster.kubectl(&["scale", "-n", SYSTEM_NAMESPACE, "deployment", WEBHOOK, "--replicas", "0"]);
+    let _down = Down::begin(&cluster);
     let refusal = eventually("GPU pods to be held back", || {
         try_admit(&namespace, &waiting("p")).err().ok_or("admitted")
     });

@@ -1,8 +1,6 @@
 //! Requests mean what their authors meant, whatever Kubernetes adds to them or drops on the way.
 
-use aliquot_e2e::{
-    CARD_MIB, Cluster, Namespace, Pod, SYSTEM_NAMESPACE, Value, WORKLOAD_IMAGE, eventually, field, json,
-};
+use aliquot_e2e::{CARD_MIB, Cluster, Namespace, Pod, Value, WORKLOAD_IMAGE, eventually, field, json};
 
 use crate::admission::{assert_refused, deployment, idle, try_admit, try_annotate, try_strictly, waiting};
 
@@ -174,8 +172,6 @@ impl Drop for Reinstall<'_> {
     fn drop(&mut self) {
         if let Err(error) = self.0.try_control(&["install"]) {
             eprintln!("restoring the cluster: {error}");
-        } else if !std::thread::panicking() {
-            await_older_webhooks(self.0);
         }
     }
 }
@@ -189,7 +185,6 @@ fn the_charts_defaults_and_caps_hold_whatever_a_namespace_says() {
         json!({"default": {"memory": "2Gi", "cores": 10}, "max": {"memory": "8Gi"}, "namespaces": own});
     let _reinstall = Reinstall(&cluster);
     cluster.install(&["--set-json", &format!("perContainer={values}")]);
-    await_older_webhooks(&cluster);
 
     for (namespace, mib) in [(&usual, 2048), (&small, 1024)] {
         namespace.submit([Pod::new("bare", "exec aliquot-workload sizes hold").limit(GPU, 1)]);
@@ -210,16 +205,6 @@ fn the_charts_defaults_and_caps_hold_whatever_a_namespace_says() {
 
     let diagnosis = cluster.try_aliquot(&["doctor"]).unwrap_or_else(|failure| failure);
     assert!(diagnosis.contains("memory and shares are enforced"), "{diagnosis}");
-}
-
-/// Waits, after a rollout, for the webhook's older replicas to end, since the API server keeps its connections to them.
-fn await_older_webhooks(cluster: &Cluster) {
-    eventually("the older webhooks to end", || {
-        let selector = "--selector=app.kubernetes.io/component=webhook";
-        let pods = cluster.list(&["pods", "--namespace", SYSTEM_NAMESPACE, selector]);
-        let ending = pods.iter().find(|pod| pod["metadata"]["deletionTimestamp"].is_string());
-        ending.map_or(Ok(()), |pod| Err(pod["metadata"]["name"].to_string()))
-    });
 }
 
 #[test]
