@@ -2,6 +2,8 @@
 
 use aliquot_e2e::{Cluster, Value, json, repository, try_run};
 
+use crate::admission::assert_refused;
+
 #[test]
 fn the_kube_scheduler_follows_the_clusters_version_whatever_its_vendor_adds() {
     let cluster = Cluster::shared();
@@ -97,6 +99,23 @@ fn a_wrong_value_is_refused_by_name() {
     ] {
         let error = cluster.try_template(&["--set", value]).expect_err(value);
         assert!(error.contains(named), "{value}: {error}");
+    }
+}
+
+#[test]
+fn a_default_of_concurrent_sharing_needs_nodes_that_offer_it() {
+    let cluster = Cluster::shared();
+    let overriding = |concurrent: bool| {
+        let pool = json!({"selector": {"matchLabels": {"pool": "serving"}}, "concurrent": concurrent});
+        format!("--set-json=node.overrides=[{pool}]")
+    };
+    for path in ["perContainer.sharing", "perContainer.namespaces.serving.sharing"] {
+        let default = format!("--set={path}=concurrent");
+        let refusal = format!("{path} is concurrent, which no node offers");
+        assert_refused(cluster.try_template(&[&default]), &refusal);
+        assert_refused(cluster.try_template(&[&default, &overriding(false)]), &refusal);
+        cluster.try_template(&[&default, &overriding(true)]).unwrap();
+        cluster.try_template(&[&default, "--set=node.concurrent=true"]).unwrap();
     }
 }
 

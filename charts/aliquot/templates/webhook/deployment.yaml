@@ -1,3 +1,4 @@
+{{- include "aliquot.checkSharing" . }}
 {{- $service := list . "webhook" }}
 {{- $name := include "aliquot.name" $service }}
 {{- $webhook := .Values.webhook }}
