@@ -61,6 +61,16 @@ impl<'a> Namespace<'a> {
         }
     }
 
+    /// Creates a GPU pod once a webhook can be reached. A kubelet that restarts marks its pods as not ready.
+    #[track_caller]
+    pub fn submit_when_admitted(&self, pod: Pod) {
+        eventually("a webhook to answer", || match self.try_create(&pod.0) {
+            Err(error) if error.contains("failed calling webhook") => Err(error),
+            outcome => Ok(outcome),
+        })
+        .expect("the pod is admitted");
+    }
+
     #[track_caller]
     pub fn pod(&self, name: &str) -> Value {
         self.cluster.get(&["pod", name, "--namespace", &self.name])

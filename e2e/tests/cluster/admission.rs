@@ -1,5 +1,7 @@
 //! The webhook behind the real API server, with the chart's match conditions in between.
 
+use std::iter::once;
+
 use aliquot_e2e::{Cluster, Namespace, Outcome, Pod, SYSTEM_NAMESPACE, Value, eventually, json, try_run};
 
 const GRANT: &str = "grant.aliquot.dev/main";
@@ -256,22 +258,20 @@ fn a_stopping_replica_still_learns_of_a_limit_range() {
     let cluster = Cluster::exclusive();
     let limits = json!([{"type": "Container", "max": {"nvidia.com/gpumem": "8Gi"}}]);
     let range = json!({"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "gpus"}, "spec": {"limits": limits}});
+    let too_large = (0..10).map(|n| waiting(&format!("large-{n}")).slice(40_000, 0).0);
+    let objects =
+        json!({"apiVersion": "v1", "kind": "List", "items": once(range).chain(too_large).collect::<Value>()});
     // A replica answers for only a few seconds after its signal, which a slow machine may miss.
     eventually("a stopping replica to refuse a pod above the cap", || {
         let namespace = cluster.namespace("stopping");
-        let replicas = cluster.service_pods("webhook");
-        let _down = Down::begin(&cluster);
-        for pod in &replicas {
-            let logs = ["logs", "-n", SYSTEM_NAMESPACE, pod["metadata"]["name"].as_str().unwrap()];
-            eventually("the replica to get its signal", || match cluster.try_kubectl(&logs) {
-                Ok(log) if !log.contains("stopping") => Err(log),
-                _ => Ok(()),
-            });
+        for pod in cluster.service_pods("webhook") {
+            cluster.try_signal(&pod, "TERM").unwrap();
         }
-        namespace.try_create(&range).unwrap();
-        let too_large = idle("p").slice(40_000, 0);
-        let refusal = eventually("a refusal", || try_admit(&namespace, &too_large).err().ok_or("admitted"));
-        if refusal.contains("LimitRange allows at most 8192") { Ok(()) } else { Err(refusal) }
+        let answers = namespace.try_create(&objects).unwrap_or_else(|refusals| refusals);
+        let replicas = "--selector=app.kubernetes.io/component=webhook";
+        cluster.kubectl(&["delete", "-n", SYSTEM_NAMESPACE, "pods", replicas]);
+        cluster.control(&["ready"]);
+        if answers.contains("LimitRange allows at most 8192") { Ok(()) } else { Err(answers) }
     });
 }
 

@@ -123,11 +123,12 @@ fn stopping_disturbs_nobody(team: &Namespace, card: &str) {
 }
 
 /// The script of a pod for [`crash`].
-pub const CRASHING: &str = r#"aliquot-workload kernel=100s burn & trap "kill -KILL $!" USR1
+pub const CRASHING: &str = r#"aliquot-workload sizes kernel=100s burn & trap "kill -KILL $!" USR1
     echo burn started; while :; do sleep 0.2; done"#;
 
 /// Has the pod kill its program, once the one kernel has begun.
 pub fn crash(namespace: &Namespace, name: &str) {
+    namespace.await_log(name, "sizes ");
     namespace.try_exec(name, "sleep 3; kill -USR1 1").unwrap();
 }
 

@@ -63,23 +63,25 @@ fn prometheus_finds_every_service_and_answers_every_query() {
         await_series(&prometheus, name, labels);
     }
 
-    let series = prometheus.query(r#"count by (__name__) ({__name__=~"(aliquot|hami)_.*"})"#).unwrap();
-    let scraped: BTreeSet<_> =
-        series.iter().map(|series| series["metric"]["__name__"].as_str().unwrap()).collect();
-    for rule in rules(&alerts) {
-        for name in metric_names(rule["expr"].as_str().unwrap()) {
-            assert!(scraped.contains(name), "{} reads {name}, which no service has", rule["alert"]);
-        }
-    }
     let manual = fs::read_to_string(repository("docs/metrics.md")).unwrap();
     let documented: BTreeSet<_> = metric_names(&manual).collect();
-    for name in documented.iter().filter(|name| name.starts_with("hami_")) {
-        assert!(scraped.contains(name), "docs/metrics.md has {name}, which no service has");
-    }
+    let alerted_on = rules(&alerts).flat_map(|rule| metric_names(rule["expr"].as_str().unwrap()));
+    let wanted: Vec<_> =
+        alerted_on.chain(documented.iter().copied().filter(|name| name.starts_with("hami_"))).collect();
+    // A scrape that times out makes its service's series stale until the next one.
+    let scraped = eventually("each metric of the alerts, and HAMi's in docs/metrics.md", || {
+        let series = prometheus.query(r#"count by (__name__) ({__name__=~"(aliquot|hami)_.*"})"#)?;
+        let scraped: BTreeSet<_> =
+            series.iter().map(|series| series["metric"]["__name__"].as_str().unwrap().to_owned()).collect();
+        match wanted.iter().find(|name| !scraped.contains(**name)) {
+            Some(name) => Err(format!("no service has {name}")),
+            None => Ok(scraped),
+        }
+    });
     let joined =
         "count(hami_host_gpu_utilization_ratio and on (device_uuid) hami_node_gpu_memory_allocated_ratio)";
     prometheus.await_value(joined, 4.0);
-    for name in scraped {
+    for name in scraped.iter().map(String::as_str) {
         let histogram = ["_bucket", "_sum", "_count"].iter().find_map(|part| name.strip_suffix(part));
         let is_documented =
             documented.contains(name) || histogram.is_some_and(|name| documented.contains(name));

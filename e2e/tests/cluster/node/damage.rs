@@ -95,7 +95,8 @@ fn running_containers_and_new_pods_outlive_the_loss_of_kubelets_checkpoint_and_o
         let namespace = cluster.namespace("forgotten");
         let lose = |paths: &str| {
             cluster.control(&["stop", node, "kubelet"]);
-            cluster.sh(node, &format!("rm -rf {paths}"));
+            // The agent makes its socket and its folders anew meanwhile.
+            cluster.sh(node, &format!("until rm -rf {paths}; do :; done"));
             cluster.control(&["start", node, "kubelet"]);
         };
         let shares_its_limit_with_its_first_process = || {
@@ -121,7 +122,7 @@ fn running_containers_and_new_pods_outlive_the_loss_of_kubelets_checkpoint_and_o
         lose(&format!("{PLUGIN_DIR} /run/aliquot"));
         shares_its_limit_with_its_first_process();
         await_health(&cluster, node, [true, true]);
-        namespace.submit([tenant("late", node)]);
+        namespace.submit_when_admitted(tenant("late", node));
         assert_held_after_restarts(&namespace, "late", 0);
         cluster.try_kill(&namespace.pod("idle")).unwrap();
         assert_held_after_restarts(&namespace, "idle", 1);

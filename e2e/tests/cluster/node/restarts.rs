@@ -79,6 +79,6 @@ fn pods_outlive_restarts_of_kubelet_and_of_the_plugin_without_the_api_server() {
     namespace.await_restarts("steady", 0);
 
     await_health(&cluster, NODE, [true, true]);
-    namespace.submit([tenant("late", 1024)]);
+    namespace.submit_when_admitted(tenant("late", 1024));
     assert_eq!(field::<u64>(&namespace.await_log("late", "hold "), "sizes", "total_mib"), 1024);
 }
