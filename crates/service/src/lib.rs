@@ -7,6 +7,7 @@
 //! 2. [`Service::registry`], [`Service::readiness`] and [`Service::events`] hand out what tasks report to.
 //! 3. [`Service::spawn`], [`Service::spawn_draining`] and [`Service::spawn_supporting`] start the tasks.
 
+mod backoff;
 mod deletion;
 mod events;
 mod logs;
@@ -19,6 +20,7 @@ mod status;
 use std::net::{Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
 
+pub use backoff::watch_backoff;
 pub use deletion::delete_and_wait;
 pub use events::Events;
 pub use logs::LogFormat;

@@ -8,7 +8,7 @@ use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use aliquot_model::{Card, Inventory};
 use aliquot_placement::{self as placement, Host};
-use aliquot_service::Readiness;
+use aliquot_service::{Readiness, watch_backoff};
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::{LimitRange, LimitRangeItem, Node};
 use kube::core::PartialObjectMeta;
@@ -80,7 +80,8 @@ impl SharedCache {
     where
         K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
     {
-        let mut events = pin!(watcher(Api::<K>::all(client), watcher::Config::default()).default_backoff());
+        let mut events =
+            pin!(watcher(Api::<K>::all(client), watcher::Config::default()).backoff(watch_backoff()));
         while let Some(event) = events.next().await {
             match event {
                 Ok(event) => {

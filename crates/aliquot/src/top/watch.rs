@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use aliquot_model::ResourceNames;
 use aliquot_scheduler::explain;
+use aliquot_service::watch_backoff;
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use k8s_openapi::api::core::v1::Pod;
@@ -58,8 +59,9 @@ impl GpuPods {
     }
 
     pub async fn watch(api: Api<Pod>, names: ResourceNames) -> anyhow::Result<Self> {
-        let events =
-            watcher(api, watcher::Config::default().fields(pods::UNFINISHED)).default_backoff().boxed();
+        let events = watcher(api, watcher::Config::default().fields(pods::UNFINISHED))
+            .backoff(watch_backoff())
+            .boxed();
         let mut pods = Self { events, names, known: ByName::new(), listing: ByName::new() };
         while let Some(event) = pods.events.next().await.transpose()? {
             let done = matches!(event, Event::InitDone);

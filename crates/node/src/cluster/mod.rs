@@ -7,6 +7,7 @@ pub mod publish;
 pub mod settings;
 
 use aliquot_model::Annotations;
+use aliquot_service::watch_backoff;
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::{Node, ObjectReference};
 use kube::core::PartialObjectMeta;
@@ -39,7 +40,7 @@ pub async fn follow_node(
 ) -> anyhow::Result<()> {
     let config = watcher::Config::default().fields(&format!("metadata.name={name}"));
     let mut nodes = watcher(Api::<PartialObjectMeta<Node>>::all(client), config)
-        .default_backoff()
+        .backoff(watch_backoff())
         .applied_objects()
         .boxed();
     while let Some(next) = nodes.next().await {

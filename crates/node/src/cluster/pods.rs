@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use aliquot_service::watch_backoff;
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::ListParams;
@@ -108,7 +109,7 @@ pub async fn follow_pods(
 async fn apply_events(client: Client, node: &str, pods: &watch::Sender<Option<Pods>>) {
     let api = Api::<Pod>::all(client);
     let config = watcher::Config::default().fields(&on_node(node)).page_size(PAGE_SIZE);
-    let mut events = watcher(api.clone(), config).default_backoff().boxed();
+    let mut events = watcher(api.clone(), config).backoff(watch_backoff()).boxed();
     let (mut listed, mut list_version) = (Pods::default(), 0);
     let change = |change: &dyn Fn(&mut Pods)| pods.send_modify(|pods| pods.iter_mut().for_each(change));
     while let Some(event) = events.next().await {

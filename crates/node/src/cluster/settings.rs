@@ -1,6 +1,6 @@
 //! Follows the ConfigMap that holds the operator's settings.
 
-use aliquot_service::Events;
+use aliquot_service::{Events, watch_backoff};
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::runtime::WatchStreamExt;
@@ -26,7 +26,7 @@ impl SettingsFollower {
     pub async fn run(self, settings: watch::Sender<Option<Settings>>) -> anyhow::Result<()> {
         let config = watcher::Config::default().fields(&format!("metadata.name={}", self.config_map));
         let api = Api::<ConfigMap>::default_namespaced(self.client.clone());
-        let mut versions = watcher(api, config).default_backoff().applied_objects().boxed();
+        let mut versions = watcher(api, config).backoff(watch_backoff()).applied_objects().boxed();
         while let Some(next) = versions.next().await {
             match next.map(|config_map| parse(&config_map)) {
                 Ok(Ok(parsed)) => {

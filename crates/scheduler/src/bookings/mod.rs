@@ -14,7 +14,7 @@ use std::pin::pin;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::UNIX_EPOCH;
 
-use aliquot_service::Service;
+use aliquot_service::{Service, watch_backoff};
 use anyhow::ensure;
 use futures::StreamExt;
 use kube::runtime::WatchStreamExt;
@@ -71,9 +71,10 @@ struct Recorder {
 impl Recorder {
     async fn follow(self, client: Client) -> anyhow::Result<()> {
         let mut pods = pin!(
-            watcher(Api::all(client.clone()), watcher::Config::default().fields(BOUND)).default_backoff()
+            watcher(Api::all(client.clone()), watcher::Config::default().fields(BOUND))
+                .backoff(watch_backoff())
         );
-        let mut nodes = pin!(watcher(Api::all(client), watcher::Config::default()).default_backoff());
+        let mut nodes = pin!(watcher(Api::all(client), watcher::Config::default()).backoff(watch_backoff()));
         loop {
             let applied = tokio::select! {
                 Some(event) = pods.next() => event.map(|event| self.record().on_event(event, now())),

@@ -7,6 +7,7 @@
 use std::fmt::Debug;
 use std::time::{Duration, Instant};
 
+use aliquot_service::watch_backoff;
 use anyhow::Context;
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt};
@@ -186,7 +187,7 @@ where
     K: Resource + Clone + Debug + DeserializeOwned + Send + 'static,
 {
     let only_this = watcher::Config::default().fields(&format!("metadata.name={name}"));
-    let events = watcher(api.clone(), only_this).default_backoff();
+    let events = watcher(api.clone(), only_this).backoff(watch_backoff());
     events
         .filter_map(async |event| event.map(drop).inspect_err(|error| debug!(%error, "a watch failed")).ok())
         .boxed()
