@@ -219,40 +219,6 @@ fn a_manifest_that_admission_rewrote_can_be_applied_again() {
     assert_refused(apply("8Gi", "/b.so"), "is invalid");
 }
 
-/// Stops every replica of the webhook, and brings them back when it is dropped.
-struct Down<'a> {
-    cluster: &'a Cluster,
-    replicas: String,
-}
-
-impl<'a> Down<'a> {
-    fn begin(cluster: &'a Cluster) -> Self {
-        let deployment = cluster.get(&["-n", SYSTEM_NAMESPACE, "deployment", WEBHOOK]);
-        let down = Self { cluster, replicas: deployment["spec"]["replicas"].to_string() };
-        down.scale("0");
-        down
-    }
-
-    fn scale(&self, replicas: &str) {
-        self.cluster.kubectl(&[
-            "scale",
-            "-n",
-            SYSTEM_NAMESPACE,
-            "deployment",
-            WEBHOOK,
-            "--replicas",
-            replicas,
-        ]);
-    }
-}
-
-impl Drop for Down<'_> {
-    fn drop(&mut self) {
-        self.scale(&self.replicas);
-        self.cluster.control(&["ready"]);
-    }
-}
-
 #[test]
 fn a_stopping_replica_still_learns_of_a_limit_range() {
     let cluster = Cluster::exclusive();
@@ -277,10 +243,21 @@ fn a_stopping_replica_still_learns_of_a_limit_range() {
 
 #[test]
 fn only_gpu_pods_are_held_back_while_the_webhook_is_down() {
+    struct Down<'a>(&'a Cluster, String);
+    impl Drop for Down<'_> {
+        fn drop(&mut self) {
+            self.0.kubectl(&["scale", "-n", SYSTEM_NAMESPACE, "deployment", WEBHOOK, "--replicas", &self.1]);
+            self.0.control(&["ready"]);
+        }
+    }
+
     let cluster = Cluster::exclusive();
     let namespace = cluster.namespace("down");
     namespace.submit([waiting("tenant")]);
-    let _down = Down::begin(&cluster);
+    let replicas =
+        cluster.get(&["-n", SYSTEM_NAMESPACE, "deployment", WEBHOOK])["spec"]["replicas"].to_string();
+    let _down = Down(&cluster, replicas);
+    cluster.kubectl(&["scale", "-n", SYSTEM_NAMESPACE, "deployment", WEBHOOK, "--replicas", "0"]);
     let refusal = eventually("GPU pods to be held back", || {
         try_admit(&namespace, &waiting("p")).err().ok_or("admitted")
     });
